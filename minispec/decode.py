@@ -1,0 +1,75 @@
+"""The plain loop and, under it, the speculative loop that replaces it.
+
+Both run until the context is full. Whoever reads their rounds decides where the text ends.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from minispec.draft import Drafter, Model
+from minispec.sampling import Chance, Probs, Sampling, draw
+from minispec.verify import Verifier, verify
+
+Origin = Literal["plain", "accepted", "resampled", "bonus"]
+
+
+@dataclass(frozen=True)
+class Round:
+    """What one pass of the target yielded, and why."""
+
+    tokens: list[int]  # the accepted guesses, then one token of the target's own
+    guesses: list[int] = field(default_factory=list)
+    p: Probs | None = None  # [K + 1, vocabulary]
+    q: Probs | None = None  # [K, vocabulary]
+    u: list[float] = field(default_factory=list)  # the rule's uniform draws, in order
+
+    @property
+    def accepted(self) -> int:
+        return len(self.tokens) - 1
+
+    @property
+    def origins(self) -> list[Origin]:
+        """How each of the tokens came about."""
+        if not self.guesses:
+            return ["plain"]
+        accepted: list[Origin] = ["accepted"] * self.accepted
+        return [*accepted, "bonus" if self.accepted == len(self.guesses) else "resampled"]
+
+
+def plain(target: Model, prompt: list[int], sampling: Sampling, seed: int) -> Iterator[Round]:
+    """One pass of the target for each token."""
+    text = list(prompt)
+    while len(text) < target.context:
+        text.append(draw(target.score(text)[0], sampling, seed, position=len(text)))
+        yield Round(text[-1:])
+
+
+def speculative(
+    target: Model,
+    drafter: Drafter,
+    prompt: list[int],
+    sampling: Sampling,
+    chance: Chance,
+    k: int = 5,
+    verifier: Verifier = verify,
+) -> Iterator[Round]:
+    """One pass of the target for up to K + 1 tokens, distributed exactly as `plain` gives them."""
+    # The first token needs only the target's pass over the prompt, so it doesn't wait for a draft.
+    text = [*prompt, chance.pick(sampling.probs(target.score(prompt)[0]))]
+    yield Round(text[-1:])
+
+    while len(text) < target.context:
+        # 1. Draft: up to K guesses, leaving room in the context for the target's own token.
+        guesses, q = drafter.propose(text, min(k, target.context - len(text) - 1), chance)
+
+        # 2. Score: one pass gives p at every guess, and one position beyond.
+        p = sampling.probs(target.score(text + guesses, len(guesses) + 1))
+
+        # 3. Verify: keep some of the guesses, and add a resampled or a bonus token.
+        flips = len(chance.us)
+        tokens = verifier(p, q, guesses, chance)
+
+        # 4. Go on. Each model drops the rejected guesses from its cache when it next sees the text.
+        text = text + tokens
+        yield Round(tokens, guesses, p, q, chance.us[flips:])
