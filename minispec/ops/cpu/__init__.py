@@ -1,0 +1,1 @@
+"""The `cpu` backend: the operations of `ops/arrays.py` as threaded vector kernels."""

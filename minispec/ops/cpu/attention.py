@@ -1,0 +1,126 @@
+"""RoPE with the cache write, and attention.
+
+A head's keys and values are each stored as a packed matrix, so both products are the linear layer's loop:
+
+    keys    [kv_heads][slots / PANEL][head_dim][PANEL]    scores = queries @ keys
+    values  [kv_heads][head_dim / PANEL][slots][PANEL]    mixed = weights @ values
+
+All the queries that share a kv head, of every row, ride on one reading of it, BLOCK at a time.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from minispec.ops.cpu.jit import BLOCK, PANEL, helper, operand, reduction, row, share
+from minispec.ops.cpu.rowwise import F, exp
+from minispec.ops.cpu.tile import tile
+
+
+@helper
+def _rotate(x: np.ndarray, cos: np.ndarray, sin: np.ndarray, out: np.ndarray) -> None:
+    half = len(cos)
+    x_high, out_high = x[half:], out[half:]
+    for j in range(half):
+        out[j] = x[j] * cos[j] - x_high[j] * sin[j]
+        out_high[j] = x_high[j] * cos[j] + x[j] * sin[j]
+
+
+def rope_and_store(operands: Any, part: int, parts: int) -> None:
+    qkv, q, slots = operand(operands, 0), operand(operands, 1), operand(operands, 2)
+    cos, sin, keys, values = operand(operands, 3), operand(operands, 4), operand(operands, 5), operand(operands, 6)
+    head_dim = 2 * cos.columns
+    capacity, group = keys.columns // head_dim, q.columns // head_dim // keys.rows
+    for head in range(*share(keys.rows, part, parts)):
+        for r in range(qkv.rows):
+            x, slot = row(qkv, r), row(slots, 0, np.int32)[r]
+            for h in range(head * group, (head + 1) * group):
+                _rotate(x[h * head_dim :], row(cos, r), row(sin, r), row(q, r)[h * head_dim :])
+            key = row(keys, head)[slot // PANEL * head_dim * PANEL + slot % PANEL :: PANEL]
+            _rotate(x[q.columns + head * head_dim :], row(cos, r), row(sin, r), key)
+            value, stored = x[q.columns + (keys.rows + head) * head_dim :], row(values, head)
+            for j in range(head_dim):
+                stored[(j // PANEL * capacity + slot) * PANEL + j % PANEL] = value[j]
+
+
+@helper
+def _largest(x: np.ndarray) -> np.float32:
+    # Integers have a maximum that vectorises. Flipping a negative float's low bits orders it like one.
+    bits, best = x.view(np.int32), np.int32(-(2**31))
+    for j in range(len(bits)):
+        best = max(best, np.int32(bits[j] ^ ((bits[j] >> 31) & 0x7FFFFFFF)))
+    return np.int32(best ^ ((best >> 31) & 0x7FFFFFFF)).view(np.float32)
+
+
+@reduction
+def _sum(x: np.ndarray) -> np.float32:
+    total = F(0)
+    for j in range(len(x)):
+        total += x[j]
+    return total
+
+
+@helper
+def _weigh(scores: np.ndarray, start: int, visible: np.ndarray) -> np.float32:
+    """Turn scores into softmax weights in place, 0 for unseen rows, and return their sum.
+
+    The visible scores are first closed up, so the sum is the one that the row's path would give alone.
+    A weight of 0 then adds exactly nothing in the product with the values.
+    """
+    new, seen = scores[start:], 0
+    for j in range(len(visible)):
+        if visible[j]:
+            new[seen] = new[j]
+            seen += 1
+    weights = scores[: start + seen]
+    largest = _largest(weights)
+    for j in range(len(weights)):
+        weights[j] = exp(weights[j] - largest)
+    total = _sum(weights)
+    for j in range(len(visible) - 1, -1, -1):
+        seen -= visible[j]
+        new[j] = new[seen] if visible[j] else F(0)
+    return total
+
+
+def attention(operands: Any, part: int, parts: int) -> None:
+    """One part is one block of the queries of one kv head."""
+    q, out, slots, visible = operand(operands, 0), operand(operands, 1), operand(operands, 2), operand(operands, 3)
+    cos, keys, values = operand(operands, 4), operand(operands, 5), operand(operands, 6)
+    head_dim, start = 2 * cos.columns, row(slots, 0, np.int32)[0]
+    capacity, group = keys.columns // head_dim, q.columns // head_dim // keys.rows
+    head, block = divmod(part, parts // keys.rows)
+    first, last = share(q.rows * group, block, parts // keys.rows)
+    count, rows_seen = last - first, (last - 1) // group + 1
+    key_panels, value_panels = -(-(start + rows_seen) // PANEL), -(-head_dim // PANEL)
+
+    width = value_panels * PANEL
+    scratch = np.empty((count, width + key_panels * PANEL + 16), np.float32)  # a head, its scores, their sum
+    heads_at, scores_at, stride = (
+        np.int64(scratch.ctypes.data),
+        np.int64(scratch.ctypes.data) + 4 * width,
+        scratch.strides[0],
+    )
+    scale = F(head_dim**-0.5)
+    for i in range(count):
+        r, h = divmod(first + i, group)
+        query = row(q, r)[(head * group + h) * head_dim :]
+        for j in range(head_dim):
+            scratch[i, j] = query[j] * scale
+    for p in range(key_panels):
+        panel = keys.address + head * keys.stride + p * head_dim * PANEL * 4
+        tile("float32", count, heads_at, stride, panel, head_dim, scores_at + p * PANEL * 4, stride)
+    for i in range(count):
+        scratch[i, -1] = _weigh(scratch[i, width:], start, row(visible, (first + i) // group, np.uint8)[:rows_seen])
+    for p in range(value_panels):
+        panel = values.address + head * values.stride + p * capacity * PANEL * 4
+        tile("float32", count, scores_at, stride, panel, start + rows_seen, heads_at + p * PANEL * 4, stride)
+    for i in range(count):
+        r, h = divmod(first + i, group)
+        mixed, total = row(out, r)[(head * group + h) * head_dim :], scratch[i, -1]
+        for j in range(head_dim):
+            mixed[j] = scratch[i, j] / total
+
+
+def attention_parts(rows: int, heads: int, kv_heads: int) -> int:
+    return kv_heads * -(-rows * (heads // kv_heads) // BLOCK)

@@ -1,0 +1,164 @@
+"""The operations of `ops/arrays.py`, each turned into a call of a kernel."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
+import numpy as np
+
+from minispec.ops.arrays import KV, Array, Forward, Matrix, Ops, Rows
+from minispec.ops.cpu import attention, rowwise
+from minispec.ops.cpu.jit import PANEL, Function, compiled
+from minispec.ops.cpu.linear import lanes, linear_for, pack_panels
+from minispec.ops.cpu.tape import Tape, aligned, new_counters, play
+from minispec.ops.int8 import quantise
+
+REPLAYED_ROWS = 24  # longer passes are a prompt's, whose shapes rarely recur
+ARENA_BYTES = 32 << 20  # small matrices share allocations large enough for NumPy to ask for huge pages
+PART_BYTES = 1 << 20  # of weights: small enough to balance the threads, large enough to stream well
+THREADED_BYTES = 4 << 20  # with less work than this, waking a thread costs more than it saves
+
+
+class _Recording(threading.local):
+    tape: Tape | None = None
+
+
+class CpuOps(Ops):
+    tuned = True
+
+    def __init__(self, threads: int) -> None:
+        super().__init__()
+        self.name = "cpu"
+        self.threads = threads
+        self._helpers = ThreadPoolExecutor(max(1, threads - 1), "minispec")
+        self._recording = _Recording()
+        self._arena = aligned(0)
+
+    def embed(self, table: Matrix, tokens: Array) -> Array:
+        panels = table.weight
+        out = self._empty(len(tokens), panels.shape[1])
+        function = rowwise.EMBED[panels.itemsize]
+        self._call(function, self._parts(out), panels, tokens, out, *_embedding_tables(panels.dtype), table.scale)
+        return out
+
+    def rms_norm(self, x: Array, gain: Array, eps: float) -> Array:
+        out = self._empty(*x.shape)
+        self._call(rowwise.norm, self._parts(x), x, gain, _constant(eps), out)
+        return out
+
+    def norm_heads(self, qkv: Array, gains: Array, eps: float) -> Array:
+        return self.rms_norm(qkv, gains, eps)
+
+    def linear(self, x: Array, matrix: Matrix, residual: Array | None = None) -> Array:
+        panels = matrix.weight
+        out = self._empty(len(x), matrix.outputs)
+        parts = min(len(panels), self.threads * max(1, panels.nbytes // PART_BYTES // self.threads))
+        self._call(linear_for(panels.dtype.name), parts, x, panels, out, matrix.scale, matrix.bias, residual)
+        return out
+
+    def swiglu(self, gate_up: Array) -> Array:
+        out = self._empty(len(gate_up), gate_up.shape[1] // 2)
+        self._call(rowwise.swiglu, self._parts(out), gate_up, out)
+        return out
+
+    def rope_and_store(self, qkv: Array, rows: Rows, kv: KV) -> Array:
+        kv_heads, _, head_dim, _ = kv.keys.shape
+        q = self._empty(len(qkv), qkv.shape[1] - 2 * kv_heads * head_dim)
+        self._call(attention.rope_and_store, min(kv_heads, self.threads), qkv, q, rows.slots, rows.cos, rows.sin, *kv)
+        return q
+
+    def attention(self, q: Array, rows: Rows, kv: KV) -> Array:
+        kv_heads, _, head_dim, _ = kv.keys.shape
+        out = self._empty(*q.shape)
+        parts = attention.attention_parts(len(q), q.shape[1] // head_dim, kv_heads)
+        self._call(attention.attention, parts, q, out, rows.slots, rows.visible, rows.cos, *kv)
+        return out
+
+    def pack(self, weight: np.ndarray, bias: np.ndarray | None = None, int8: bool = False) -> Matrix:
+        weight, scale = quantise(weight) if int8 else (weight, None)
+        count, inputs = -(-len(weight) // PANEL), weight.shape[1]
+        panels = self._allocate(count * inputs * PANEL * weight.itemsize).view(weight.dtype)
+        panels = panels.reshape(count, inputs, PANEL)
+        pack_panels(weight, panels)
+        return Matrix(panels, None if bias is None else self.vector(bias), len(weight), scale)
+
+    def new_kv(self, kv_heads: int, slots: int, head_dim: int) -> KV:
+        blocks = -(-slots // PANEL)
+        shapes = (kv_heads, blocks, head_dim, PANEL), (kv_heads, -(-head_dim // PANEL), blocks * PANEL, PANEL)
+        return KV(*(aligned(4 * int(np.prod(shape))).view(np.float32).reshape(shape) for shape in shapes))
+
+    def move(self, cache: list[KV], sources: list[int], start: int) -> None:
+        for slot, source in enumerate(sources, start):  # sources ascend, so none is overwritten before its turn
+            if slot != source:
+                for keys, values in cache:
+                    keys[:, slot // PANEL, :, slot % PANEL] = keys[:, source // PANEL, :, source % PANEL]
+                    values[:, :, slot] = values[:, :, source]
+
+    def compile(self, forward: Forward) -> Forward:
+        recorded: dict[tuple[int, int], tuple[Rows, Tape, np.ndarray, Array]] = {}
+
+        def record(rows: Rows, cache: list[KV], n: int) -> tuple[Rows, Tape, np.ndarray, Array]:
+            tape = self._recording.tape = Tape()
+            try:
+                inputs = Rows(*(array.copy() for array in rows))
+                logits = forward(inputs, cache, n)
+            finally:
+                self._recording.tape = None
+            return inputs, tape, np.array(tape.calls), logits
+
+        def replay(rows: Rows, cache: list[KV], n: int) -> Array:
+            shape = (len(rows.tokens), n)
+            inputs, tape, calls, logits = recording = recorded.get(shape) or record(rows, cache, n)
+            if shape[0] <= REPLAYED_ROWS:
+                recorded[shape] = recording
+            for fixed, array in zip(inputs, rows, strict=True):
+                fixed[...] = array
+            self._play(calls, tape.work, (forward, recording, list(cache)))
+            return logits.copy()
+
+        return replay
+
+    def _call(self, function: Function, parts: int, *arrays: Array) -> None:
+        """Add a call to the pass being recorded or, outside a pass, make it now."""
+        tape = self._recording.tape or Tape()
+        tape.add(function, parts, *arrays)
+        if tape is not self._recording.tape:
+            self._play(np.array(tape.calls), tape.work, arrays)
+
+    def _play(self, calls: np.ndarray, work: int, memory: object) -> None:
+        """Helpers hold on to the `memory` that the calls point into, in case Ctrl-C leaves them alone."""
+        player, counters = compiled(play), new_counters(calls)
+        if work >= THREADED_BYTES:
+            for _ in range(self.threads - 1):
+                self._helpers.submit(lambda _: player(calls, counters), memory)
+        player(calls, counters)
+
+    def _empty(self, rows: int, columns: int) -> Array:
+        return (self._recording.tape or Tape()).empty(rows, columns)
+
+    def _parts(self, x: Array) -> int:
+        return min(len(x), self.threads)
+
+    def _allocate(self, size: int) -> np.ndarray:
+        if size > ARENA_BYTES // 8:
+            return aligned(size)
+        if size > len(self._arena):
+            self._arena = aligned(ARENA_BYTES)
+        memory, self._arena = self._arena[:size], self._arena[-(-size // 64) * 64 :]
+        return memory
+
+
+# Tapes hold the addresses of these, so they are made once and live for good.
+
+
+@cache
+def _constant(value: float) -> np.ndarray:
+    return np.array([value], np.float32)
+
+
+@cache
+def _embedding_tables(dtype: np.dtype) -> tuple[np.ndarray, np.ndarray | None]:
+    """Where each column lies in a panel, and the float32 value of every bit pattern of a narrow type."""
+    if dtype.itemsize == 4:
+        return lanes(dtype.name), None
+    return lanes(dtype.name), np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}").view(dtype).astype(np.float32)

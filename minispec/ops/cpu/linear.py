@@ -1,0 +1,67 @@
+"""The linear layer, on weights packed once as panels [outputs / PANEL][inputs][PANEL].
+
+Each thread streams its own run of panels from memory, in their stored type. Rows beyond the first
+BLOCK go over the same panel again while it is in the L2 cache.
+"""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from minispec.ops.cpu.jit import BLOCK, PANEL, WIDTH, Function, Operand, compiled, helper, operand, row, share
+from minispec.ops.cpu.tile import tile
+
+
+def lanes(kind: str) -> np.ndarray:
+    """Where in a panel's step each of its columns lies."""
+    order = np.arange(PANEL)
+    return order.reshape(WIDTH, 2).T.ravel() if kind == "bfloat16" else order
+
+
+def pack_panels(weight: np.ndarray, panels: np.ndarray) -> None:
+    bits = f"u{weight.itemsize}"
+    compiled(_transpose)(np.ascontiguousarray(weight).view(bits), panels.view(bits), lanes(weight.dtype.name))
+
+
+def _transpose(weight: np.ndarray, panels: np.ndarray, lane: np.ndarray) -> None:
+    outputs, inputs = weight.shape
+    for p in range(len(panels)):
+        for start in range(0, inputs, 256):  # a piece of the panel that stays in the L1 cache
+            for column in range(min(PANEL, outputs - p * PANEL)):
+                source, target = weight[p * PANEL + column, start : start + 256], panels[p, start:, lane[column]]
+                for k in range(len(source)):
+                    target[k] = source[k]
+
+
+@helper
+def _finish(y: np.ndarray, r: int, first: int, scale: Operand, bias: Operand, residual: Operand) -> None:
+    if scale.rows:
+        factors = row(scale, 0)[first:]
+        for j in range(len(y)):
+            y[j] *= factors[j]
+    for extra, i in ((bias, 0), (residual, r)):
+        if extra.rows:
+            terms = row(extra, i)[first:]
+            for j in range(len(y)):
+                y[j] += terms[j]
+
+
+@cache
+def linear_for(kind: str) -> Function:
+    def linear(operands: Any, part: int, parts: int) -> None:
+        x, panels, out = operand(operands, 0), operand(operands, 1), operand(operands, 2)
+        first, last = share(panels.rows, part, parts)
+        blocks = -(-x.rows // BLOCK)
+        for p in range(first, last):
+            for block in range(blocks):
+                top, bottom = share(x.rows, block, blocks)
+                corner = out.address + top * out.stride + p * PANEL * 4
+                panel = panels.address + p * panels.stride
+                tile(kind, bottom - top, x.address + top * x.stride, x.stride, panel, x.columns, corner, out.stride)
+        scale, bias, residual = operand(operands, 3), operand(operands, 4), operand(operands, 5)
+        for r in range(x.rows):
+            _finish(row(out, r)[first * PANEL : last * PANEL], r, first * PANEL, scale, bias, residual)
+
+    linear.__name__ = f"linear_{kind}"
+    return linear

@@ -1,0 +1,83 @@
+"""The small kernels, which treat each row by itself. LLVM vectorises their loops as they stand."""
+
+from typing import Any
+
+import numpy as np
+
+from minispec.ops.cpu.jit import PANEL, Function, helper, operand, reduction, row, share
+
+F = np.float32
+ROUNDER = F(1.5 * 2**23)  # adding it leaves the nearest whole number in a float's low bits
+LOG2_E, LN2_HIGH, LN2_LOW = F(1.44269504089), F(0.693359375), F(-2.12194440e-4)
+
+
+@helper
+def exp(x: np.float32) -> np.float32:
+    """e^x = 2^n·e^r with a small r, in arithmetic that vectorises and rounds alike in every lane.
+
+    Nothing here can tell e^−60 from 0, and stopping there keeps slow denormals out of later products.
+    """
+    x = min(max(x, F(-60)), F(60))
+    rounded = F(x * LOG2_E + ROUNDER)
+    n = rounded - ROUNDER
+    r = x - n * LN2_HIGH - n * LN2_LOW
+    tail = F(1 / 24) + r * (F(1 / 120) + r * (F(1 / 720) + r * F(1 / 5040)))
+    series = F(1) + r * (F(1) + r * (F(1 / 2) + r * (F(1 / 6) + r * tail)))
+    return series * np.int32((rounded.view(np.int32) + 127) << 23).view(np.float32)
+
+
+@reduction
+def _sum_of_squares(x: np.ndarray) -> np.float32:
+    total = F(0)
+    for j in range(len(x)):
+        total += x[j] * x[j]
+    return total
+
+
+@helper
+def _normalise(x: np.ndarray, gain: np.ndarray, eps: np.float32, out: np.ndarray) -> None:
+    scale = F(1) / np.sqrt(_sum_of_squares(x) / F(len(x)) + eps)
+    for j in range(len(x)):
+        out[j] = x[j] * scale * gain[j]
+
+
+def norm(operands: Any, part: int, parts: int) -> None:
+    """RMSNorm on as many leading pieces of a row as `gains` has rows. The rest is copied."""
+    x, gains, eps, out = operand(operands, 0), operand(operands, 1), operand(operands, 2), operand(operands, 3)
+    size = gains.columns
+    for r in range(*share(x.rows, part, parts)):
+        source, target = row(x, r), row(out, r)
+        for i in range(gains.rows):
+            _normalise(source[i * size : (i + 1) * size], row(gains, i), row(eps, 0)[0], target[i * size :])
+        for j in range(gains.rows * size, x.columns):
+            target[j] = source[j]
+
+
+def swiglu(operands: Any, part: int, parts: int) -> None:
+    gate_up, out = operand(operands, 0), operand(operands, 1)
+    for r in range(*share(out.rows, part, parts)):
+        gate, up, y = row(gate_up, r), row(gate_up, r)[out.columns :], row(out, r)
+        for j in range(len(y)):
+            y[j] = gate[j] / (F(1) + exp(-gate[j])) * up[j]
+
+
+def _embed_for(dtype: Any) -> Function:
+    def embed(operands: Any, part: int, parts: int) -> None:
+        """A token's column, out of the panels that the output layer reads too.
+
+        A weight of one or two bytes is widened by looking its bits up in `values`.
+        """
+        panels, tokens, out = operand(operands, 0), operand(operands, 1), operand(operands, 2)
+        lanes, values, scale = operand(operands, 3), operand(operands, 4), operand(operands, 5)
+        for r in range(*share(out.rows, part, parts)):
+            token, y = row(tokens, 0, np.int32)[r], row(out, r)
+            column = row(panels, token // PANEL, dtype)[row(lanes, 0, np.int64)[token % PANEL] :: PANEL]
+            factor = row(scale, 0)[token] if scale.rows else F(1)
+            for j in range(len(y)):
+                y[j] = row(values, 0)[np.int64(column[j])] * factor if values.rows else F(column[j])
+
+    embed.__name__ = f"embed_{dtype.__name__}"
+    return embed
+
+
+EMBED = {1: _embed_for(np.uint8), 2: _embed_for(np.uint16), 4: _embed_for(np.float32)}  # by a weight's bytes
