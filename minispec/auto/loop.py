@@ -1,0 +1,67 @@
+"""Coupled sampling (Daliri et al., arXiv 2408.07978) over a tree of guesses.
+
+Every token is the one that plain decoding would draw, from the same logits and the same noise.
+A guess only decides whether those logits are at hand already. So nothing that a guesser does, be it
+clever, hostile or led by the clock, can change the text.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from time import perf_counter
+from typing import Protocol
+
+from minispec.auto.tree import Tree
+from minispec.decode import Round, plain
+from minispec.model.cache import Reader
+from minispec.sampling import Sampling, draw
+
+
+@dataclass(frozen=True)
+class TreeRound(Round):
+    """Its `guesses` are the path that survived, and the best guess that failed after it."""
+
+    drafted: int = 0  # guesses in the whole tree
+    sources: list[str] = field(default_factory=list)  # of each accepted token
+
+
+class Guesser(Protocol):
+    def rest(self) -> int:
+        """How many tokens to decode plainly before the next round."""
+
+    def plan(self, text: list[int], depth: int) -> Tree:
+        """Guesses at what follows `text`, at most `depth` deep."""
+
+    def observe(self, tokens: list[int], pass_seconds: float, seconds: float) -> None:
+        """What the planned round yielded, how long the target's pass took, and how long all of it."""
+
+
+def coupled(
+    target: Reader, guesser: Guesser, prompt: list[int], sampling: Sampling, seed: int, end: int
+) -> Iterator[Round]:
+    """Plain decoding's tokens for this seed, until the text is `end` tokens long."""
+    text, rest = list(prompt), 1  # the first token comes from the pass over the prompt alone
+    while True:
+        for round_ in islice(plain(target, text, sampling, seed), min(rest, end - len(text))):
+            text += round_.tokens
+            yield round_
+        if len(text) == end:
+            return
+
+        began = perf_counter()
+        tree = guesser.plan(text, end - len(text) - 1)
+        planned = perf_counter()
+        logits = tree.score(target)
+        path, tokens = [0], [draw(logits[0], sampling, seed, len(text))]
+        scored = perf_counter()
+        while tokens[-1] in (guessed := tree.children(path[-1])):
+            path.append(guessed[tokens[-1]])
+            tokens.append(draw(logits[path[-1]], sampling, seed, len(text) + len(tokens)))
+        root = len(text) - 1
+        target.keep(root, [root + row for row in path])
+        text += tokens
+        guesser.observe(tokens, scored - planned, perf_counter() - began)
+        rest = guesser.rest()
+
+        guesses, sources = tokens[:-1] + list(guessed)[:1], [tree.sources[row] for row in path[1:]]
+        yield TreeRound(tokens, guesses, drafted=len(tree.tokens) - 1, sources=sources)
