@@ -1,0 +1,109 @@
+"""The flags that commands share, declared once."""
+
+import functools
+import inspect
+import io
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass, is_dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from minispec.cli.terminal import note
+from minispec.errors import MinispecError
+from minispec.files import LONGEST_PROMPT
+from minispec.options import BACKENDS, DRAFTERS, PAIRS, VERIFIERS, Options
+from minispec.prompts import Entry
+
+if TYPE_CHECKING:
+    from minispec.pair import Pair
+
+PromptsFile = Annotated[Path | None, Option("--prompts", metavar="FILE", help='JSON Lines, each with a "prompt".')]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+@dataclass(frozen=True)
+class ModelFlags:
+    pair: Annotated[
+        str, Option(metavar="|".join(PAIRS), help="SmolLM2 1.7B or 360M with 135M, or the bundled pair.")
+    ] = "default"
+    target: Annotated[str | None, Option(metavar="MODEL", help="A Hugging Face name or a folder.")] = None
+    draft: Annotated[str | None, Option(metavar="MODEL", help="Likewise. --target alone means no draft model.")] = None
+    backend: Annotated[str, Option(metavar="|".join(BACKENDS), help="Array code or tuned kernels.")] = "auto"
+    threads: Annotated[int | None, Option(metavar="N", help="CPU threads.  [default: one for each core]")] = None
+
+    def open(self, with_draft: bool = True) -> "Pair":
+        """Without `with_draft`, a draft that the user didn't name isn't even downloaded."""
+        from minispec.pair import Pair, names
+
+        target, draft = names(self.pair, self.target, self.draft)
+        return Pair(target, draft if with_draft else self.draft, self.backend, self.threads, note)
+
+
+@dataclass(frozen=True)
+class DecodeFlags:
+    drafter: Annotated[str | None, Option(metavar="|".join(DRAFTERS), help="Who guesses; none is plain decoding.")] = (
+        None
+    )
+    k: Annotated[int | None, Option("-k", metavar="N", help="Guesses a round, for model and lookup.  [default: 5]")] = (
+        None
+    )
+    verifier: Annotated[str | None, Option(metavar="|".join(VERIFIERS), help="The rule, for model and lookup.")] = None
+    temperature: Annotated[float | None, Option(metavar="T", help="0 is greedy.  [default: 0]")] = None
+    top_k: Annotated[int | None, Option(metavar="N", help="Sample among the N likeliest tokens.")] = None
+    top_p: Annotated[float | None, Option(metavar="P", help="Sample among the likeliest that sum to P.")] = None
+    seed: Annotated[int | None, Option(metavar="N", help="Chosen and reported if not given.")] = None
+    max_tokens: Annotated[int | None, Option(metavar="N", help="The most tokens to generate.")] = None
+    stop: Annotated[list[str] | None, Option(metavar="TEXT", help="End before this text. Repeatable.")] = None
+    raw: Annotated[bool, Option("--raw", help="Use no chat template.")] = False
+    system: Annotated[str | None, Option(metavar="TEXT", help="A system message.")] = None
+
+    def options(self, **defaults: Any) -> Options:
+        """The flags that were given, over the command's own `defaults`."""
+        return Options(**defaults | {name: value for name, value in asdict(self).items() if value is not None})
+
+
+def command(function: Callable[..., None]) -> Callable[..., None]:
+    """Show typer each field of a dataclass parameter as a flag, and gather them again for the call."""
+    groups: dict[str, Any] = {}
+    parameters: list[inspect.Parameter] = []
+    for parameter in inspect.signature(function).parameters.values():
+        if isinstance(parameter.annotation, type) and is_dataclass(parameter.annotation):
+            groups[parameter.name] = parameter.annotation
+            parameters += inspect.signature(parameter.annotation).parameters.values()
+        else:
+            parameters.append(parameter)
+
+    @functools.wraps(function)
+    def gathered(**flags: Any) -> None:
+        for name, group in groups.items():
+            flags[name] = group(**{field: flags.pop(field) for field in group.__dataclass_fields__})
+        function(**flags)
+
+    gathered.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    gathered.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return gathered
+
+
+def prompt_argument(prompt: str) -> str:
+    """The PROMPT argument, where `-` stands for standard input."""
+    if prompt != "-":
+        return prompt
+    try:
+        text = io.TextIOWrapper(sys.stdin.buffer, encoding="utf-8-sig").read(LONGEST_PROMPT)
+    except UnicodeDecodeError:
+        raise MinispecError("the prompt on standard input isn't UTF-8 text; save it as UTF-8") from None
+    if len(text) == LONGEST_PROMPT:
+        raise MinispecError("the prompt on standard input is too long for any model's context")
+    return text
+
+
+def check_entries(pair: "Pair", entries: Iterable[Entry], options: Options) -> None:
+    """Refuse a bad prompt, by its line, before any weights are read or any text is generated."""
+    for entry in entries:
+        try:
+            pair.encode(entry.prompt, options)
+        except MinispecError as error:
+            raise MinispecError(f"{entry.place}: {error}" if entry.place else str(error)) from None

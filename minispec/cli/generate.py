@@ -1,0 +1,74 @@
+"""`minispec generate`."""
+
+import json
+import secrets
+import sys
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from minispec.cli.flags import DecodeFlags, Json, ModelFlags, PromptsFile, check_entries, prompt_argument
+from minispec.cli.terminal import note, printable
+from minispec.errors import MinispecError
+from minispec.options import check_count, drafter_of
+from minispec.prompts import Entry, read_prompts
+
+if TYPE_CHECKING:
+    from minispec.generation import Generation
+
+
+def generate(
+    models: ModelFlags,
+    decoding: DecodeFlags,
+    prompt: Annotated[str | None, Argument(metavar="[PROMPT]", help="The prompt, or - for standard input.")] = None,
+    prompts: PromptsFile = None,
+    samples: Annotated[int, Option(metavar="N", help="Completions of each prompt, with seeds counting up.")] = 1,
+    as_json: Json = False,
+) -> None:
+    """Generate text, up to 256 tokens with --drafter auto unless told otherwise."""
+    options = decoding.options()
+    check_count("samples", samples)
+    entries = _entries(prompt, prompts)
+    from minispec.generation import Generation, Workspace
+
+    pair = models.open(with_draft=drafter_of(options) in ("model", "auto"))
+    check_entries(pair, entries, options)
+    workspace = Workspace(pair)
+    seed = secrets.randbelow(2**31) if options.seed is None else options.seed
+    for number, entry in enumerate(entries):
+        workspace.clear()
+        for sample in range(samples):
+            generation = Generation(workspace, entry.prompt, replace(options, seed=seed + sample))
+            if number == sample == 0 and options.seed is None and options.temperature > 0:
+                note(f"seed {seed}")
+            if as_json:
+                print(json.dumps(asdict(generation.completion())), flush=True)
+            else:
+                _stream(generation)
+
+
+def _entries(prompt: str | None, prompts: Path | None) -> list[Entry]:
+    if prompts is not None and prompt is None:
+        return read_prompts(prompts)
+    if prompt is not None and prompts is None:
+        return [Entry(prompt_argument(prompt))]
+    raise MinispecError("give exactly one of a PROMPT, - for standard input, and --prompts FILE")
+
+
+def _stream(generation: "Generation") -> None:
+    on_terminal = sys.stdout.isatty()  # a file or a pipe gets the text exactly
+    for step in generation:
+        text = "".join(token.text for token in step.tokens)
+        print(printable(text) if on_terminal else text, end="", flush=True)
+    print(flush=True)
+    completion = generation.completion()
+    stats = completion.stats
+    facts = [f"{len(completion.tokens)} tokens ({completion.finish_reason})", f"first in {stats.ttft_s:.2f} s"]
+    if stats.decode_tokens_per_s is not None:
+        facts.append(f"then {stats.decode_tokens_per_s:.1f} a second")
+    if stats.examined:
+        facts.append(f"{stats.accepted} of {stats.examined} examined guesses accepted")
+    if sys.stderr.isatty():
+        note(f"[{', '.join(facts)}]")

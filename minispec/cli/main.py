@@ -1,0 +1,30 @@
+"""The `minispec` command."""
+
+from typing import Annotated
+
+import typer
+
+import minispec
+from minispec.cli.flags import command
+from minispec.cli.generate import generate
+from minispec.cli.terminal import new_app, run
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"minispec {minispec.__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Speculative decoding from scratch. For a first look, run: python -m minispec.demo"""
+
+
+def main() -> None:
+    app = new_app()
+    app.callback()(_root)
+    for function in (generate,):
+        app.command()(command(function))
+    run(app, "minispec")

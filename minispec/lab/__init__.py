@@ -1,0 +1,1 @@
+"""Experiments, the audit and the benchmark: everything that measures the decoders."""

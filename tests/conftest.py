@@ -1,0 +1,50 @@
+from functools import cache
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from minispec.ops.choose import choose
+from minispec.pair import Pair, names
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=50, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--backends", default="numpy,cpu", help="what the backend-independent tests run on")
+
+
+def pytest_generate_tests(metafunc):
+    """A test that takes `backend` runs on each backend; one that takes `tuned_backend`, on the tuned ones."""
+    backends = metafunc.config.getoption("backends").split(",")
+    if "backend" in metafunc.fixturenames:
+        metafunc.parametrize("backend", backends, scope="module")
+    if "tuned_backend" in metafunc.fixturenames:
+        metafunc.parametrize("tuned_backend", [name for name in backends if name in ("cpu", "cuda")], scope="module")
+
+
+@cache
+def _tiny(backend):
+    return Pair(*names("tiny"), backend)
+
+
+@pytest.fixture(scope="module")
+def ops(backend):
+    return choose(backend, None, print)
+
+
+@pytest.fixture(scope="module")
+def tuned_ops(tuned_backend):
+    return choose(tuned_backend, None, print)
+
+
+@pytest.fixture(scope="module")
+def tiny(backend):
+    return _tiny(backend)
+
+
+@pytest.fixture(scope="module")
+def tuned_tiny(tuned_backend):
+    return _tiny(tuned_backend)

@@ -1,0 +1,85 @@
+"""Every tuned operation against the array code."""
+
+import numpy as np
+import pytest
+
+from minispec.ops.arrays import Ops, Rows
+from minispec.ops.int8 import quantise
+from tests.support import BFLOAT16, host
+
+PLAIN = Ops()
+
+
+def normal(*shape):
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+
+
+def assert_close(actual, expected):
+    np.testing.assert_allclose(host(actual), expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [BFLOAT16, np.float16, np.float32])
+@pytest.mark.parametrize(("inputs", "outputs"), [(1, 1), (37, 70), (300, 33)])
+def test_linear_matches_for_any_number_of_rows(tuned_ops, dtype, inputs, outputs):
+    weight, bias, put = normal(outputs, inputs).astype(dtype), normal(outputs), tuned_ops.xp.asarray
+    bare, biased = tuned_ops.pack(weight), tuned_ops.pack(weight, bias)
+    for rows in [*range(1, 14), 29]:
+        x, residual = normal(rows, inputs), normal(rows, outputs)
+        assert_close(tuned_ops.linear(put(x), bare), PLAIN.linear(x, PLAIN.pack(weight)))
+        expected = PLAIN.linear(x, PLAIN.pack(weight, bias), residual)
+        assert_close(tuned_ops.linear(put(x), biased, put(residual)), expected)
+
+
+@pytest.mark.parametrize("dtype", [BFLOAT16, np.float16, np.float32])
+def test_stored_weights_are_widened_without_rounding(tuned_ops, dtype):
+    weight = (normal(70, 9) * 10.0 ** np.arange(-6, 3)).astype(dtype)  # float16's denormals among them
+    matrix, put = tuned_ops.pack(weight), tuned_ops.xp.asarray
+    exact = weight.astype(np.float32)
+    assert np.array_equal(host(tuned_ops.embed(matrix, put(np.arange(70, dtype=np.int32)))), exact)
+    assert np.array_equal(host(tuned_ops.linear(put(np.eye(9, dtype=np.float32)), matrix)), exact.T)
+
+
+def test_int8_weights_are_the_rounded_ones_and_near_the_originals(tuned_ops):
+    weight, x, put = normal(70, 37), normal(7, 37), tuned_ops.xp.asarray
+    weight[3] = 0
+    rounded, scale = quantise(weight)
+    restored = rounded * scale[:, None]
+    assert np.abs(restored - weight).max() <= np.abs(weight).max() / 254 * 1.001
+    matrix = tuned_ops.pack(weight, int8=True)
+    np.testing.assert_allclose(host(tuned_ops.linear(put(x), matrix)), x @ restored.T, atol=2e-3)
+    assert_close(tuned_ops.embed(matrix, put(np.array([69, 3, 0], np.int32))), restored[[69, 3, 0]])
+
+
+@pytest.mark.parametrize("width", [1, 52, 577])
+def test_rms_norm_matches(tuned_ops, width):
+    x, gain, put = normal(5, width) * 30, normal(width), tuned_ops.xp.asarray
+    x[2] = 0
+    assert_close(tuned_ops.rms_norm(put(x), put(gain), 1e-5), PLAIN.rms_norm(x, gain, 1e-5))
+
+
+def test_norm_heads_matches(tuned_ops):
+    qkv, gains, put = normal(3, 100), normal(8, 10), tuned_ops.xp.asarray
+    assert_close(tuned_ops.norm_heads(put(qkv), put(gains), 1e-6), PLAIN.norm_heads(qkv, gains, 1e-6))
+
+
+def test_swiglu_matches_even_for_huge_gates(tuned_ops):
+    gate_up = normal(4, 150) * 4
+    gate_up[0, :4] = [-1e4, 1e4, -90, 90]
+    assert_close(tuned_ops.swiglu(tuned_ops.xp.asarray(gate_up)), PLAIN.swiglu(gate_up))
+
+
+@pytest.mark.parametrize(("heads", "kv_heads", "head_dim"), [(1, 1, 2), (6, 2, 10), (2, 2, 64), (7, 1, 128)])
+def test_rope_and_attention_match_over_a_growing_cache(tuned_ops, heads, kv_heads, head_dim):
+    caches = {ops: ops.new_kv(kv_heads, 256, head_dim) for ops in (PLAIN, tuned_ops)}
+    start = 0
+    for n in (1, 37, 5, 1, 30, 13):
+        visible = np.tril(normal(n, n) > -0.5) | np.eye(n, dtype=bool)
+        angles, slots = normal(n, head_dim // 2), np.arange(start, start + n, dtype=np.int32)
+        qkv, results = normal(n, (heads + 2 * kv_heads) * head_dim) * 2, []
+        for ops, kv in caches.items():
+            rows = Rows(*map(ops.xp.asarray, (slots, slots, visible, np.cos(angles), np.sin(angles))))
+            q = ops.rope_and_store(ops.xp.asarray(qkv), rows, kv)
+            results.append((q, ops.attention(q, rows, kv)))
+        for expected, actual in zip(*results, strict=True):
+            assert_close(actual, expected)
+        start += n

@@ -1,0 +1,61 @@
+"""Small random transformers, in memory and on disk."""
+
+import json
+import shutil
+import zlib
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+from safetensors.numpy import save_file
+
+from minispec.model.checkpoint import tensor_shapes
+from minispec.model.config import Config, read_config
+from minispec.model.weights import build
+from minispec.pair import names
+
+TINY_TARGET, TINY_DRAFT = map(Path, names("tiny"))
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+
+
+def host(array):
+    return array.get() if hasattr(array, "get") else np.asarray(array)
+
+
+def awkward_config(**changes):
+    """No size is a multiple of a vector's width."""
+    sizes = {"vocabulary": 101, "hidden": 52, "mlp": 75, "layers": 2, "heads": 6, "kv_heads": 2, "head_dim": 10}
+    fields = sizes | {"context": 700} | changes
+    frequencies = 1000.0 ** -np.linspace(0, 1, fields["head_dim"] // 2, dtype=np.float32)
+    return Config(frequencies=frequencies, **fields)
+
+
+def random_tensors(config, dtype=BFLOAT16, seed=0):
+    def tensor(name, shape):
+        values = np.random.default_rng([seed, zlib.crc32(name.encode())]).standard_normal(shape)
+        return (1 + 0.2 * values if "norm" in name else values / np.sqrt(shape[-1]) * 1.5).astype(dtype)
+
+    return {name: tensor(name, shape) for name, shape in tensor_shapes(config).items()}
+
+
+def random_model(ops, dtype=BFLOAT16, seed=0, int8=False, **changes):
+    config = awkward_config(**changes)
+    return build(config, random_tensors(config, dtype, seed).__getitem__, ops, config.vocabulary, int8)
+
+
+def edit_json(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text(encoding="utf-8")) | changes))
+
+
+def copy_model(folder, source=TINY_DRAFT, **config):
+    """A copy of a bundled model, with changes to its config.json."""
+    shutil.copytree(source, folder)
+    edit_json(folder / "config.json", **config)
+    return folder
+
+
+def random_checkpoint(folder, dtype=BFLOAT16, seed=0, **config):
+    """The tiny draft's tokenizer and shape, with changes, and random weights."""
+    copy_model(folder, **config)
+    save_file(random_tensors(read_config(folder), dtype, seed), folder / "model.safetensors")
+    return folder
