@@ -1,0 +1,121 @@
+"""`minispec lab`."""
+
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from time import perf_counter
+from typing import Annotated, cast
+
+from typer import Option
+
+from minispec.cli.flags import DecodeFlags, ModelFlags, PromptsFile, check_entries
+from minispec.cli.terminal import note
+from minispec.errors import MinispecError
+from minispec.files import fields_of, read_json
+from minispec.lab.folder import PAGE, RESULTS, Folder
+from minispec.lab.results import Results
+from minispec.prompts import read_prompts
+
+LARGEST_K = 16  # a heat map with more columns can't be read
+
+
+def lab(
+    models: ModelFlags,
+    decoding: DecodeFlags,
+    prompts: PromptsFile = None,
+    out: Annotated[Path, Option(metavar="DIR", help="Where the report goes.")] = Path("lab-report"),
+    quick: Annotated[bool, Option("--quick", help="Fewer and shorter runs.")] = False,
+    redraw: Annotated[bool, Option("--redraw", help="Measure nothing: draw the report from its results.json.")] = False,
+) -> None:
+    """Run the lab's experiments, and write a report with charts.
+
+    K runs from 1 to 10 for speed, and is -k elsewhere. Every drafter and rule is compared, so --drafter and
+    --verifier don't apply.
+    """
+    if redraw:
+        if (models, replace(decoding, stop=decoding.stop or None), prompts, quick) != (
+            ModelFlags(),
+            DecodeFlags(),
+            None,
+            False,
+        ):
+            raise MinispecError("--redraw measures nothing, so it takes no option but --out")
+        with fields_of(out / RESULTS):
+            _draw(out)
+        return
+    if decoding.drafter is not None or decoding.verifier is not None:
+        raise MinispecError("the lab compares every drafter and rule itself; leave out --drafter and --verifier")
+    if models.target is not None and models.draft is None:
+        raise MinispecError("the lab needs a draft model: give --draft with --target")
+    if decoding.k is not None and decoding.k > LARGEST_K:
+        raise MinispecError(f"k (-k) must be at most {LARGEST_K} in the lab, not {decoding.k}")
+    _measure(models, decoding, prompts, out, quick)
+
+
+def _measure(models: ModelFlags, decoding: DecodeFlags, prompts: Path | None, out: Path, quick: bool) -> None:
+    options = decoding.options()
+    entries = None if prompts is None else read_prompts(prompts)
+    folder = Folder(out)
+    from minispec.lab.experiments import Experiments
+    from minispec.lab.plan import FULL, QUICK, make_plan, own_prompts
+
+    pair = models.open()
+    entries = entries or own_prompts(pair, options)
+    check_entries(pair, entries, options)
+    size = QUICK if quick else FULL
+    if decoding.max_tokens is not None:
+        size = replace(size, timed_tokens=options.max_tokens, untimed_tokens=options.max_tokens)
+    plan = make_plan(pair, entries, options, size)
+    note(" ".join([f"Loading the models. The seed is {plan.seed}.", *plan.left_out]))
+    experiments = Experiments(pair, plan, models.threads)
+
+    on_termination = signal.signal(signal.SIGTERM, signal.default_int_handler)  # `kill` then acts like Ctrl-C
+    try:
+        with _progress(experiments.steps) as begin:
+            for results in experiments.run(begin):
+                folder.save(results)
+    finally:
+        signal.signal(signal.SIGTERM, on_termination)
+        if folder.saved:
+            _draw(out)
+
+
+def _draw(out: Path) -> None:
+    results = cast(Results, read_json(out / RESULTS))
+    folder = Folder(out)
+    from minispec.lab.report import render
+
+    report = render(results)
+    for name, content in report.files.items():
+        folder.write(name, content)
+    for finding in report.findings:
+        note(f"- {finding}")
+    note(f"The {'' if results['finished'] else 'unfinished '}report is {out / PAGE}")
+
+
+@contextmanager
+def _progress(steps: int) -> Iterator[Callable[[str, str], None]]:
+    """A bar on a terminal, and elsewhere a line for each stage. Nothing is drawn while a run is being timed."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn
+
+    console = Console(stderr=True)
+    columns = BarColumn(20), TextColumn("{task.description}", markup=False)
+    bar = Progress(*columns, console=console, auto_refresh=False, transient=True, disable=not console.is_interactive)
+    task, start, done, last_stage = bar.add_task("", total=steps), perf_counter(), 0, ""
+
+    def begin(stage: str, subject: str) -> None:
+        nonlocal done, last_stage
+        state = f"{done / steps:4.0%}"
+        if done:
+            left = (perf_counter() - start) * (steps - done) / done
+            state += f", about {left / 60:.0f} min left" if left > 90 else f", about {left:.0f} s left"
+        bar.update(task, completed=done, description=f"{state}  {stage}: {subject}", refresh=True)
+        if bar.disable and stage != last_stage:
+            note(f"{state}  {stage}")
+        done, last_stage = done + 1, stage
+
+    with bar:
+        yield begin
