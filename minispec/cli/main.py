@@ -5,8 +5,10 @@ from typing import Annotated
 import typer
 
 import minispec
+from minispec.cli.audit import audit
 from minispec.cli.flags import command
 from minispec.cli.generate import generate
+from minispec.cli.lab import lab
 from minispec.cli.terminal import new_app, run
 
 
@@ -25,6 +27,6 @@ def _root(
 def main() -> None:
     app = new_app()
     app.callback()(_root)
-    for function in (generate,):
+    for function in (generate, lab, audit):
         app.command()(command(function))
     run(app, "minispec")

@@ -1,0 +1,1 @@
+"""`minispec audit`: whether a rule or a drafter is lossless, from the exact law of the real loop."""
