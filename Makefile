@@ -2,9 +2,19 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-models lint check-wheel clean
+# cuda12 or cuda13 where there is an NVIDIA driver that runs it. `make demo EXTRA=` leaves CuPy out.
+EXTRA ?= $(shell nvidia-smi 2>/dev/null | sed -nE 's/.*CUDA[A-Z ]* Version: *12\..*/cuda12/p; s/.*CUDA[A-Z ]* Version: *1[3-9]\..*/cuda13/p')
+SANITIZER ?= compute-sanitizer
 
-demo: $(VENV)/.installed-base
+# CuPy's builds for CUDA 12 and 13 overwrite each other, so check-cuda keeps its own environment.
+CHECK := $(VENV)/check-cuda
+EMULATED := $(CHECK)/bin/python -m pytest -p tests.ops.cuda.pretend
+ON_GPU := -m pytest --backends cupy,cuda -m "not models and not toolchain"
+KERNEL_TESTS := tests/ops/test_parity.py tests/ops/test_invariance.py
+
+.PHONY: demo test test-models lint check-wheel check-cuda test-gpu sanitize-gpu bench-gpu require-gpu clean
+
+demo: $(VENV)/.installed-base $(EXTRA:%=$(VENV)/.installed-%)
 	$(BIN)/python -m minispec.demo $(ARGS)
 
 test: $(VENV)/.installed-test
@@ -21,6 +31,28 @@ lint: $(VENV)/.installed-lint
 check-wheel: $(VENV)/.installed-base
 	bash .ci/check-wheel $(abspath $(BIN))/python
 
+check-cuda: $(CHECK)/.installed
+	$(EMULATED) --backends cupy,cuda -m "not models" $(KERNEL_TESTS) tests/ops/cuda $(ARGS)
+	$(EMULATED) --backends cuda --architecture 75 $(KERNEL_TESTS) -k "(linear and dtype0) or whole_model or (alone and 6)"
+	$(EMULATED) --backends cupy -k cupy --ignore tests/ops
+
+# These three use $(PYTHON) as it is, install nothing, and fail without a GPU.
+test-gpu: require-gpu
+	$(PYTHON) $(ON_GPU) -k "cupy or cuda" $(ARGS)
+
+# Without CuPy's memory pool each array is an allocation of its own, whose bounds the sanitizer knows.
+sanitize-gpu: require-gpu
+	for tool in memcheck racecheck synccheck initcheck; do \
+	    $(SANITIZER) --tool $$tool --error-exitcode 1 --report-api-errors no \
+	        $(PYTHON) -m pytest -p tests.ops.cuda.unpooled --backends cuda $(KERNEL_TESTS) $(ARGS) || exit 1; \
+	done
+
+bench-gpu: require-gpu
+	$(PYTHON) -m scripts.bench_gpu $(ARGS)
+
+require-gpu:
+	@$(PYTHON) -c "import sys; sys.tracebacklimit = 0; from minispec.ops.cuda.device import find_cupy; find_cupy()"
+
 clean:
 	rm -rf $(VENV) build dist *.egg-info
 
@@ -31,4 +63,9 @@ $(VENV)/.installed-base: setup.cfg
 
 $(VENV)/.installed-%: $(VENV)/.installed-base
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	@touch $@
+
+$(CHECK)/.installed: setup.cfg
+	$(PYTHON) -m venv $(CHECK)
+	$(CHECK)/bin/python -m pip install --quiet --editable ".[test,nvrtc]"
 	@touch $@

@@ -6,7 +6,9 @@ from collections.abc import Callable
 import psutil
 from threadpoolctl import threadpool_limits
 
+from minispec.errors import MinispecError
 from minispec.ops.arrays import Ops
+from minispec.ops.cuda import device
 
 
 def default_threads() -> int:
@@ -20,6 +22,25 @@ def choose(backend: str, threads: int | None, notify: Callable[[str], None]) -> 
         if threads is not None:
             threadpool_limits(threads, "blas")
         return Ops()
+    if backend != "cpu":
+        try:
+            return _gpu(backend)
+        except device.NoGpu as reason:
+            if backend != "auto":
+                raise MinispecError(f"can't use --backend {backend}: {reason}; --backend cpu needs no GPU") from None
+            notify(f"using the CPU: {reason}")
     from minispec.ops.cpu.backend import CpuOps
 
     return CpuOps(threads or default_threads())
+
+
+def _gpu(backend: str) -> Ops:
+    cupy = device.find_cupy()
+    if backend == "cupy":
+        return device.CupyOps(cupy)
+    from minispec.ops.cuda.backend import CudaOps
+    from minispec.ops.cuda.check import check
+
+    ops = CudaOps(cupy)
+    check(ops)
+    return ops

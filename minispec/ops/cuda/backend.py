@@ -1,0 +1,183 @@
+"""The operations of `ops/arrays.py`, each turned into a launch of a kernel.
+
+Within a pass, a linear layer takes over the RMSNorm before it, and SwiGLU or RoPE takes over the
+linear layer. A transformer layer is so five launches, and the transformer knows nothing of it.
+"""
+
+import threading
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from minispec.errors import MinispecError
+from minispec.ops.arrays import KV, Array, Forward, Matrix, Rows
+from minispec.ops.cuda.device import CupyOps
+from minispec.ops.cuda.graphs import REPLAYED_ROWS, Buffers, Graph, Pass
+from minispec.ops.cuda.kernels import Launch, Program
+from minispec.ops.int8 import quantise
+
+ROWWISE, ATTENTION = Program("rowwise.cu"), Program("attention.cu")
+
+THREADS = 128  # in a block of the small kernels
+RESIDENT_WARPS = 2048  # of the linear kernel: about as many as the largest cards run at once
+MOST_WARPS, WARP_INPUTS = 16, 128  # as in linear.cu: in a block, and read by a warp at a time
+ATTENTION_WARPS = 8  # as in attention.cu
+WIDEST_HEAD = 1024  # attention keeps 9 vectors of this length in a block's 48 KB of shared memory
+
+# CuPy hardly knows bfloat16, so its bits are stored as whole numbers.
+WEIGHT_TYPE = {"uint16": "bfloat16", "float16": "float16", "float32": "float32", "int8": "int8"}
+
+
+class PaddedMatrix(Matrix):
+    """Its rows are padded to a multiple of 8 weights, for wide loads."""
+
+    inputs: int
+
+
+class _Running(threading.local):
+    current: Pass | None = None
+
+
+class CudaOps(CupyOps):
+    tuned = True
+
+    def __init__(self, cupy: ModuleType) -> None:
+        super().__init__(cupy)
+        self.name = "cuda"
+        self._running = _Running()
+
+    def embed(self, table: Matrix, tokens: Array) -> Array:
+        assert isinstance(table, PaddedMatrix)
+        out = self._pass().empty(len(tokens), table.inputs)
+        program = ROWWISE._replace(weights=WEIGHT_TYPE[table.weight.dtype.name])
+        self._add(_for_each(program, "embed", out.size, table.weight, table.scale, tokens, out, *out.shape))
+        return out
+
+    def rms_norm(self, x: Array, gain: Array, eps: float) -> Array:
+        out, width = self._pass().empty(*x.shape), gain.shape[-1]
+        groups = x.shape[1] // width
+        arguments = x, gain, float(eps), out, groups, gain.size // width, width
+        self._add(Launch(ROWWISE, "rms_norm", len(x) * groups, 32, arguments, makes=out if groups == 1 else None))
+        return out
+
+    def norm_heads(self, qkv: Array, gains: Array, eps: float) -> Array:
+        return self.rms_norm(qkv, gains, eps)
+
+    def linear(self, x: Array, matrix: Matrix, residual: Array | None = None) -> Array:
+        (rows, inputs), outputs = x.shape, matrix.outputs
+        norm = self._pass().take_back("rms_norm", x)
+        given = norm.arguments[:3] if norm else (x, None, 0.0)
+        out = self._pass().empty(rows, outputs)
+        arguments = *given, matrix.weight, matrix.scale, matrix.bias, rows, inputs, outputs, out, residual
+        blocks, threads = _ceil(rows, 8) * _ceil(outputs, 16), 32 * _warps(inputs, outputs)
+        program = Program("linear.cu", WEIGHT_TYPE[matrix.weight.dtype.name], ragged=inputs % 8 > 0)
+        self._add(Launch(program, "linear", blocks, threads, arguments, makes=out if residual is None else None))
+        return out
+
+    def swiglu(self, gate_up: Array) -> Array:
+        out = self._pass().empty(len(gate_up), gate_up.shape[1] // 2)
+        alone = _for_each(ROWWISE, "swiglu", out.size, gate_up, *out.shape, out)
+        self._add(self._fused("swiglu", gate_up, out) or alone)
+        return out
+
+    def rope_and_store(self, qkv: Array, rows: Rows, kv: KV) -> Array:
+        kv_heads, half, capacity, _ = kv.keys.shape
+        pairs = qkv.shape[1] // 2
+        heads = pairs // half - 2 * kv_heads
+        q = self._pass().empty(len(qkv), heads * 2 * half)
+        rope = q, rows.slots, rows.cos, rows.sin, heads, *kv, kv_heads, half, capacity
+        alone = _for_each(ROWWISE, "rope", len(qkv) * pairs, qkv, len(qkv), pairs, *rope)
+        self._add(self._fused("rope", qkv, *rope) or alone)
+        return q
+
+    def attention(self, q: Array, rows: Rows, kv: KV) -> Array:
+        kv_heads, half, capacity, _ = kv.keys.shape
+        n, heads, current = len(q), q.shape[1] // (2 * half), self._pass()
+        if current.paths is None:
+            current.paths = current.empty(n, n + 1, np.int32)
+            self._add(_for_each(ATTENTION, "trace_paths", n, rows.visible, rows.slots, current.paths, n))
+        out = current.empty(*q.shape)
+        arguments = q, rows.slots, current.paths, out, n, heads, *kv, kv_heads, half, capacity
+        shared_bytes = (1 + ATTENTION_WARPS) * 2 * half * 4
+        self._add(Launch(ATTENTION, "attention", n * heads, 32 * ATTENTION_WARPS, arguments, shared_bytes))
+        return out
+
+    def pack(self, weight: np.ndarray, bias: np.ndarray | None = None, int8: bool = False) -> Matrix:
+        weight, scale = quantise(weight) if int8 else (weight, None)
+        outputs, inputs = weight.shape
+        stored = weight.view(np.uint16) if weight.dtype.name == "bfloat16" else weight
+        if inputs % 8:
+            stored = np.pad(stored, ((0, 0), (0, -inputs % 8)))
+        bias, scale = (None if values is None else self.vector(values) for values in (bias, scale))
+        matrix = PaddedMatrix(self.upload(stored), bias, outputs, scale)
+        matrix.inputs = inputs
+        return matrix
+
+    def new_kv(self, kv_heads: int, slots: int, head_dim: int) -> KV:
+        if head_dim > WIDEST_HEAD:
+            raise MinispecError(f"the cuda backend takes a head_dim of at most {WIDEST_HEAD}; use --backend cupy")
+        shapes = (kv_heads, head_dim // 2, slots, 2), (kv_heads, slots, head_dim // 2, 2)
+        return KV(*(self.xp.zeros(shape, np.float32) for shape in shapes))
+
+    def move(self, cache: list[KV], sources: list[int], start: int) -> None:
+        kv_heads, half, capacity, _ = cache[0].keys.shape
+        table = self.upload(np.array([array.data.ptr for kv in cache for array in kv] + sources, np.int64))
+        arguments = table, len(cache), len(sources), start, kv_heads, half, capacity
+        self._add(_for_each(ATTENTION, "move_slots", len(cache) * kv_heads * half, *arguments))
+
+    def compile(self, forward: Forward) -> Forward:
+        graphs: dict[tuple[int, int], Graph] = {}
+        buffers: Buffers = {}
+
+        def within(current: Pass, rows: Rows, cache: list[KV], n: int) -> Array:
+            self._running.current = current
+            try:
+                logits = forward(rows, cache, n)
+            finally:
+                self._running.current = None
+            current.flush()
+            return logits
+
+        def run(rows: Rows, cache: list[KV], n: int) -> Array:
+            shape = len(rows.tokens), n
+            if shape[0] > REPLAYED_ROWS:
+                return within(Pass(self.xp), Rows(*map(self.upload, rows)), cache, n)
+            if shape not in graphs:
+                graph = Graph(self.xp, rows, buffers)
+                graph.capture(within(graph, graph.rows, cache, n))
+                graphs[shape] = graph
+            return graphs[shape].replay(rows)
+
+        return run
+
+    def _pass(self) -> Pass:
+        return self._running.current or Pass(self.xp)
+
+    def _add(self, launch: Launch) -> None:
+        """Add a launch to the pass that is running or, outside a pass, make it now."""
+        current = self._pass()
+        current.add(launch)
+        if current is not self._running.current:
+            current.flush()
+
+    def _fused(self, kernel: str, x: Array, *arguments: Any) -> Launch | None:
+        """If a linear layer is about to make `x`, that layer with `kernel` in place of its last two arguments."""
+        linear = self._pass().take_back("linear", x)
+        if linear is None:
+            return None
+        return linear._replace(kernel=f"linear_{kernel}", arguments=linear.arguments[:-2] + arguments, makes=None)
+
+
+def _for_each(program: Program, kernel: str, count: int, *arguments: Any) -> Launch:
+    return Launch(program, kernel, _ceil(count, THREADS), THREADS, arguments)
+
+
+def _warps(inputs: int, outputs: int) -> int:
+    """How many warps share a block's inputs: more where blocks are few. The row count must have no say."""
+    wanted = max(1, RESIDENT_WARPS // _ceil(outputs, 16))
+    return min(1 << wanted.bit_length() - 1, MOST_WARPS, _ceil(inputs, WARP_INPUTS))
+
+
+def _ceil(count: int, size: int) -> int:
+    return -(-count // size)

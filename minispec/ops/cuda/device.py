@@ -1,0 +1,73 @@
+"""Finding CuPy and a GPU, and the plain array code on them: the `cupy` backend."""
+
+import ctypes
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
+
+from minispec.errors import MinispecError
+from minispec.ops.arrays import Array, Forward, Ops, Rows
+
+DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+
+
+class NoGpu(MinispecError):
+    """Why the GPU can't be used, and what would help."""
+
+
+class CupyOps(Ops):
+    def __init__(self, cupy: ModuleType) -> None:
+        super().__init__(cupy)
+
+    def compile(self, forward: Forward) -> Forward:
+        def on_device(rows: Rows) -> Rows:
+            # Attention reads a slot as a Python number, which from the device would be a wait in every layer.
+            return Rows(*map(self.xp.asarray, rows))._replace(slots=rows.slots)
+
+        return lambda rows, cache, n: forward(on_device(rows), cache, n)
+
+    def free_bytes(self) -> int:
+        free, _ = self.xp.cuda.runtime.memGetInfo()
+        return free + self.xp.get_default_memory_pool().free_bytes()
+
+    def upload(self, array: Array) -> Array:
+        """Unlike `asarray`, this leaves no pinned copy of a large array on the host."""
+        uploaded = self.xp.empty(array.shape, array.dtype)
+        uploaded.set(array)
+        return uploaded
+
+
+def driver_version() -> int | None:
+    """The newest CUDA that the driver runs, such as 12080. Asking takes no CuPy and starts no GPU."""
+    version = ctypes.c_int()
+    try:
+        ctypes.CDLL(DRIVER).cuDriverGetVersion(ctypes.byref(version))
+    except OSError:
+        return None
+    return version.value or None
+
+
+def find_cupy() -> ModuleType:
+    """CuPy, once it has compiled and run something on the GPU."""
+    if (version := driver_version()) is None:
+        raise NoGpu("no NVIDIA driver was found")
+    if version < 12000:
+        raise NoGpu("the NVIDIA driver is older than CUDA 12 (update it)")
+    install = f"pip install 'minispec[cuda{13 if version >= 13000 else 12}]'"
+    if find_spec("cupy") is None:
+        raise NoGpu(f"CuPy isn't installed ({install})")
+    try:
+        cupy = import_module("cupy")
+        if int(cupy.__version__.split(".")[0]) < 14:
+            raise ImportError(f"version {cupy.__version__} is older than 14")
+        int(cupy.arange(2)[1])
+    except Exception as error:  # CuPy's, the driver's and the compiler's errors have no base in common
+        hint = "" if "cudaError" in str(error) else f" ({install})"
+        raise NoGpu(f"CuPy can't use the GPU: {first_line(error)}{hint}") from error
+    return cupy
+
+
+def first_line(error: Exception) -> str:
+    lines = (line.strip() for line in str(error).splitlines())
+    return next((line for line in lines if line.strip("=")), type(error).__name__)

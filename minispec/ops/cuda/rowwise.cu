@@ -1,0 +1,39 @@
+// The small operations on their own: a thread for each number or pair, and a warp for each norm.
+// In a pass most of them ride in a linear kernel instead.
+
+KERNEL embed(const Weights* weights, const float* scale, const int* tokens, float* out, int rows, int hidden) {
+    Index at = thread_index();
+    if (at >= (Index)rows * hidden) return;
+    int token = tokens[at / hidden], column = at % hidden;
+    float weight = weights[(Index)token * ((hidden + 7) / 8) + column / 8].load()[column % 8];
+    out[at] = scale ? weight * scale[token] : weight;
+}
+
+// A row is `groups` groups of `width` numbers. The first `normed` have gains, and the others are copied.
+KERNEL rms_norm(const float* x, const float* gains, float eps, float* out, int groups, int normed, int width) {
+    int group = blockIdx.x % groups;
+    x += (Index)blockIdx.x * width, out += (Index)blockIdx.x * width;
+    float squares = 0;
+    for (int i = threadIdx.x; i < width; i += 32) squares = fmaf(x[i], x[i], squares);
+    float root = sqrtf(warp_sum(squares) / width + eps);
+    for (int i = threadIdx.x; i < width; i += 32) {
+        out[i] = group < normed ? x[i] / root * gains[group * width + i] : x[i];
+    }
+}
+
+KERNEL swiglu(const float* gate_up, int rows, int mlp, float* out) {
+    Index at = thread_index();
+    if (at >= (Index)rows * mlp) return;
+    const float* gate = gate_up + at / mlp * 2 * mlp + at % mlp;
+    out[at] = gated(gate[0], gate[mlp]);
+}
+
+KERNEL rope(
+    const float* qkv, int rows, int pairs, float* q, const int* slots, const float* cosines, const float* sines,
+    int heads, float2* keys, float2* values, int kv_heads, int half, int capacity) {
+    Index at = thread_index();
+    if (at >= (Index)rows * pairs) return;
+    int row = at / pairs, pair = at % pairs;
+    const float* first = qkv + (Index)row * 2 * pairs + first_of(pair, half);
+    Rope{q, slots, cosines, sines, heads, {keys, values, kv_heads, half, capacity}}(row, pair, first[0], first[half]);
+}

@@ -1,0 +1,106 @@
+"""A stand-in for the `cupy` module: strict arrays, emulated kernels, and streams that capture graphs.
+
+As a pytest plugin, it is the GPU of the whole run: `pytest -p tests.ops.cuda.pretend --backends cupy,cuda`.
+"""
+
+import ctypes
+import mmap
+import threading
+from functools import partial
+from types import ModuleType, SimpleNamespace
+
+import numpy as np
+
+from minispec.ops.cuda import device
+from tests.ops.cuda import emulator, strict
+
+
+class Cupy(ModuleType):
+    def __init__(self, architecture=90, free_bytes=1 << 32):
+        super().__init__("cupy")
+        self.launched = []  # the name of each kernel that ran
+        self.captures = 0
+        self.architecture = architecture
+        self.thread = threading.local()
+        runtime = SimpleNamespace(memGetInfo=lambda: (free_bytes, free_bytes))
+        self.cuda = SimpleNamespace(Stream=partial(Stream, self), runtime=runtime)
+
+    def __getattr__(self, name):
+        if name not in strict.FUNCTIONS:
+            raise AttributeError(name)
+        return partial(strict.call, getattr(np, name))
+
+    def asarray(self, values, dtype=None):
+        self._outside_capture()
+        return strict.asarray(values, dtype)
+
+    def empty(self, shape, dtype):
+        self._outside_capture()
+        return strict.DeviceArray(fenced(shape, dtype))
+
+    def zeros(self, shape, dtype):
+        array = self.empty(shape, dtype)
+        array[...] = 0
+        return array
+
+    def get_default_memory_pool(self):
+        return SimpleNamespace(free_bytes=lambda: 0)
+
+    def RawModule(self, *, code, options):
+        self._outside_capture()
+        return emulator.Module(code, options, self.architecture, self._enqueue)
+
+    def _enqueue(self, name, work):
+        if (captured := getattr(self.thread, "captured", None)) is not None:
+            captured.append((name, work))
+        else:
+            self.launched.append(name)
+            work()
+
+    def _outside_capture(self):
+        assert getattr(self.thread, "captured", None) is None, "only kernels may be captured"
+
+
+class Stream:
+    def __init__(self, cupy, non_blocking=False):
+        self._cupy, self._non_blocking, self._current = cupy, non_blocking, False
+
+    def __enter__(self):
+        self._current = True
+        return self
+
+    def __exit__(self, *error):
+        self._current = False
+
+    def begin_capture(self):
+        assert self._current and self._non_blocking
+        self._cupy.thread.captured = []
+
+    def end_capture(self):
+        cupy = self._cupy
+        captured, cupy.thread.captured = cupy.thread.captured, None
+        cupy.captures += 1
+        return SimpleNamespace(launch=lambda: [cupy._enqueue(*node) for node in captured])
+
+
+def fenced(shape, dtype):
+    """Memory full of NaN that ends at an unreadable page, give or take its alignment, and is unmapped when freed.
+
+    A kernel that reads what was never written, goes beyond the end or uses a freed array can't pass.
+    """
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    end = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
+    pages = np.frombuffer(mmap.mmap(-1, end + mmap.PAGESIZE), np.uint8)
+    pages[:end] = 0xFF
+    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(pages.ctypes.data + end), mmap.PAGESIZE, 0) == 0
+    start = (end - size) // 16 * 16
+    return pages[start : start + size].view(dtype).reshape(shape)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--architecture", type=int, default=90, help="of the emulated GPU: 75 has no tf32")
+
+
+def pytest_configure(config):
+    cupy = Cupy(config.getoption("architecture"))
+    device.find_cupy = lambda: cupy

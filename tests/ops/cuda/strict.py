@@ -1,0 +1,118 @@
+"""An array that computes with NumPy, refuses what CuPy's refuses, and counts what crosses to the host."""
+
+from types import SimpleNamespace
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+# Only what is listed may be used, and test_real_cupy.py checks that CuPy has all of it.
+FUNCTIONS = {
+    *("abs", "absolute", "add", "all", "any", "arange", "argmax", "argpartition", "argsort", "asarray"),
+    *("bitwise_and", "bitwise_or", "concatenate", "cumsum", "divide", "equal", "exp", "flatnonzero", "greater"),
+    *("greater_equal", "invert", "isfinite", "less", "less_equal", "log", "matmul", "maximum", "minimum"),
+    *("multiply", "negative", "not_equal", "partition", "sort", "split", "sqrt", "stack", "subtract", "sum"),
+    *("take_along_axis", "tanh", "where", "zeros", "zeros_like"),
+}
+METHODS = {
+    *("all", "any", "argmax", "argsort", "astype", "copy", "cumsum", "max", "mean", "min", "reshape", "sum"),
+    *("swapaxes", "transpose", "view"),
+}
+ATTRIBUTES = {"T", "dtype", "flags", "itemsize", "nbytes", "ndim", "shape", "size"}
+
+fetched = []  # how many numbers each transfer to the host carried
+
+
+class DeviceArray(NDArrayOperatorsMixin):
+    def __init__(self, values):
+        if values.dtype.kind not in "biuf":
+            raise ValueError(f"Unsupported dtype {values.dtype}")
+        self._values = values
+
+    def __repr__(self):
+        return f"DeviceArray({self.shape}, {self.dtype})"
+
+    def __array__(self, *args, **kwargs):
+        raise TypeError("a device array can't turn into a NumPy array without .get()")
+
+    def __array_ufunc__(self, ufunc, method, *inputs, **kwargs):
+        if method != "__call__" or ufunc.__name__ not in FUNCTIONS:
+            return NotImplemented
+        return call(ufunc, *inputs, **kwargs)
+
+    def __array_function__(self, function, types, args, kwargs):
+        if function.__name__ not in FUNCTIONS:
+            return NotImplemented
+        return asarray(*args, **kwargs) if function is np.asarray else call(function, *args, **kwargs)
+
+    def __getattr__(self, name):
+        if name in ATTRIBUTES:
+            return wrap(self._values.T) if name == "T" else getattr(self._values, name)
+        if name in METHODS:
+            return lambda *args, **kwargs: call(getattr(self._values, name), *args, **kwargs)
+        raise AttributeError(name)
+
+    def __len__(self):
+        return len(self._values)
+
+    def __iter__(self):
+        return (self[i] for i in range(len(self)))
+
+    def __getitem__(self, index):
+        return wrap(self._values[unwrap(index, uploads=True)])
+
+    def __setitem__(self, index, value):
+        self._values[unwrap(index, uploads=True)] = unwrap(value)
+
+    @property
+    def data(self):
+        return SimpleNamespace(ptr=self._values.ctypes.data)
+
+    def set(self, array):
+        if not isinstance(array, np.ndarray) or (array.shape, array.dtype) != (self.shape, self.dtype):
+            raise TypeError("set takes a NumPy array of the same shape and type")
+        self._values[...] = array
+
+    def get(self):
+        fetched.append(self.size)
+        return self._values.copy()
+
+    def tolist(self):
+        return self.get().tolist()
+
+    def item(self):
+        return self.get().item()
+
+    def __bool__(self):
+        return bool(self.get())
+
+    def __int__(self):
+        return int(self.get())
+
+    def __float__(self):
+        return float(self.get())
+
+
+def asarray(values, dtype=None):
+    if isinstance(values, DeviceArray):
+        return wrap(np.asarray(values._values, dtype))
+    return DeviceArray(np.array(values, dtype))
+
+
+def call(function, *args, **kwargs):
+    return wrap(function(*unwrap(args), **{name: unwrap(value) for name, value in kwargs.items()}))
+
+
+def wrap(result):
+    """CuPy has no scalars: a sum or an element is an array of no dimensions, and stays on the device."""
+    if isinstance(result, list | tuple):
+        return type(result)(map(wrap, result))
+    return DeviceArray(np.asarray(result))
+
+
+def unwrap(value, uploads=False):
+    """CuPy takes a NumPy array as an index, and nowhere else."""
+    if isinstance(value, list | tuple):
+        return type(value)(unwrap(item, uploads) for item in value)
+    if isinstance(value, np.ndarray) and not uploads:
+        raise TypeError("Unsupported type <class 'numpy.ndarray'>")
+    return value._values if isinstance(value, DeviceArray) else value
