@@ -68,7 +68,7 @@ class Walker(Chance):
         answer, probability = options[fork.taken]
         self.probability *= probability
         self._depth += 1
-        self._draws_left -= 1
+        self._draws_left -= 1 + len(options) // 16  # a wide pick takes as long as many narrow ones
         if self._draws_left < 0:
             raise TooManyBranches
         if self.probability < self._negligible:

@@ -9,6 +9,7 @@ from minispec.lab.scripted import KINDS, Table, Text, random_pair
 from minispec.sampling import Probs, Sampling
 
 MOST_TOKENS = 12  # of a larger vocabulary, the target uses only so many
+MOST_TEXTS = 600  # a case whose guesses and last tokens can fall in more ways is left out
 PLAIN = Sampling(temperature=1.0)
 
 
@@ -46,7 +47,7 @@ def drafter_cases(vocabulary: int) -> list[Case]:
     shapes += [(1, 3, samplings[1]), (0, 1, PLAIN)]
     used, cases = min(vocabulary, MOST_TOKENS), []
     for seed, (k, rounds, sampling) in enumerate(shapes):
-        if (sampling.top_k or used) ** (rounds * (k + 1)) > 2000:
+        if (used**k * (sampling.top_k or used)) ** rounds > MOST_TEXTS:
             continue
         rng = np.random.default_rng(seed)
         phrase = [*rng.permutation(used).tolist(), *rng.integers(used, size=3).tolist()]

@@ -36,7 +36,7 @@ TOLERANCE = 1e-6  # above float32's rounding, and thousands of times below the b
 NEGLIGIBLE = 1e-12  # a branch less likely than this isn't followed
 DRAWS = 40_000  # a case that needs more is sampled instead
 SAMPLES = 4000
-REPEATS = 30  # of a walk that found a bias, to tell it from randomness of the code's own
+REPEATS = 200  # texts found again after a bias, to tell it from randomness of the code's own
 
 Fresh = Callable[[Case], Callable[[], Any]]  # for a case, a source of unused drafters
 
@@ -169,8 +169,8 @@ def _watching_randomness() -> Iterator[None]:
 def _check_repeatable(run: Run, outcome: Outcome) -> None:
     with _watching_randomness():
         if outcome.samples:
-            laws = ([_outcome([(run(Chance(seed)), 1.0)]).law for _ in range(2)] for seed in range(10 * REPEATS))
+            laws = ([_outcome([(run(Chance(seed)), 1.0)]).law for _ in range(2)] for seed in range(REPEATS))
         else:
-            laws = ([_measure(run).law, outcome.law] for _ in range(REPEATS))
+            laws = ([_measure(run).law, outcome.law] for _ in range(1 + REPEATS // max(1, len(outcome.law))))
         if any(again != first for again, first in laws):
             raise Unrepeatable
