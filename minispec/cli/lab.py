@@ -35,12 +35,7 @@ def lab(
     --verifier don't apply.
     """
     if redraw:
-        if (models, replace(decoding, stop=decoding.stop or None), prompts, quick) != (
-            ModelFlags(),
-            DecodeFlags(),
-            None,
-            False,
-        ):
+        if quick or prompts or models != ModelFlags() or decoding != DecodeFlags():
             raise MinispecError("--redraw measures nothing, so it takes no option but --out")
         with fields_of(out / RESULTS):
             _draw(out)

@@ -29,6 +29,7 @@ def chart_style() -> AbstractContextManager[None]:
         "axes.spines.top": False,
         "axes.spines.right": False,
         "axes.axisbelow": True,
+        "figure.constrained_layout.h_pad": 0.08,
         "grid.color": "#e6e8eb",
         "legend.frameon": False,
         "legend.fontsize": 10,
@@ -48,7 +49,8 @@ def png(chart: Figure) -> bytes:
 
 def label(text: str) -> str:
     """One short line. A character that is invisible, or that no font has, is spelt out."""
-    fonts = [font_manager.get_font(font_manager.findfont(font_manager.FontProperties([name]))) for name in _fonts()]
+    files = [font_manager.findfont(font_manager.FontProperties(family=[name])) for name in _fonts()]
+    fonts = [font_manager.get_font(file) for file in files]
     shown, columns = "", 0
     for character in text:
         drawable = character.isprintable() and any(font.get_char_index(ord(character)) for font in fonts)
@@ -65,14 +67,10 @@ def speedup_bars(axes: Axes, tallies: list[Tally]) -> None:
     for row, tally in enumerate(tallies):
         axes.barh(row, tally.speedup, 0.6, color=BLUE if tally.speedup >= 1 else RED)
         axes.plot(tally.spread, [row] * len(tally.spread), "o", ms=4, mfc="white", mec=INK)
-        end = (max(tally.speedup, *tally.spread), row)
-        axes.annotate(f"{tally.speedup:.2f}×", end, (6, 0), textcoords="offset points", va="center", bbox=_BACKING)
+        axes.text(0.99, row, f"{tally.speedup:.2f}×", transform=axes.get_yaxis_transform(), ha="right", va="center")
     axes.axvline(1, color=GREY, lw=1, zorder=0)
     widest = max(max(tally.speedup, *tally.spread) for tally in tallies)
-    axes.set(title="Speed-up", xlim=(0, max(1.1, 1.3 * widest)), ylim=(len(tallies) - 0.5, -0.5))
-
-
-_BACKING = {"color": "white", "pad": 1}
+    axes.set(title="Speed-up", xlim=(0, 1.35 * max(1, widest)), ylim=(len(tallies) - 0.5, -0.5))
 
 
 def _fonts() -> list[str]:

@@ -12,8 +12,8 @@ from minispec.prompts import Entry, read_prompts
 
 SWEEP = range(1, 11)  # the values of K
 TEMPERATURES = (0.0, 0.5, 1.0)
-LONGEST_PROMPT = 256  # tokens; a longer one loses its middle
-TIMED_READING = 600  # prompt tokens in all trials together: every timed run reads its prompt afresh
+LONGEST_PROMPT = 192  # tokens; a longer one loses its middle
+TIMED_READING = 450  # prompt tokens in all trials together: every timed run reads its prompt afresh
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Size:
     weights: int  # in the layers that are timed for v on both backends
 
 
-FULL = Size(prompts=16, trials=4, timed_tokens=40, untimed_tokens=48, repeats=3, draws=10_000, weights=300_000_000)
+FULL = Size(prompts=14, trials=3, timed_tokens=64, untimed_tokens=40, repeats=3, draws=10_000, weights=300_000_000)
 QUICK = Size(prompts=6, trials=2, timed_tokens=24, untimed_tokens=24, repeats=2, draws=2_000, weights=100_000_000)
 
 

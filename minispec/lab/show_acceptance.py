@@ -9,6 +9,9 @@ from minispec.lab.charts import INK, label, new_chart
 from minispec.lab.exhibit import NO_ROUNDS, Exhibit, Passage
 from minispec.lab.results import Results, Sample
 
+LONGEST_NAME = 40  # characters of a task's name in a sentence
+FEWEST = 20  # examined guesses at a position; with fewer, its α isn't worth a sentence
+
 
 def show_acceptance(results: Results) -> Exhibit | None:
     if not (samples := results["samples"]):
@@ -40,12 +43,13 @@ def show_acceptance(results: Results) -> Exhibit | None:
 
 
 def _finding(counts: np.ndarray, tasks: list[str], temperatures: list[float]) -> str:
-    def rates(names: list[str], *summed: int) -> list[tuple[float, str]]:
+    def rates(names: list[str], *summed: int, fewest: int = 1) -> list[tuple[float, str]]:
         cells = zip(names, *counts.sum(axis=summed), strict=True)
-        return [(kept / seen, f"{kept / seen:.2f} {name}") for name, kept, seen in cells if seen]
+        return [(kept / seen, f"{kept / seen:.2f} {name}") for name, kept, seen in cells if seen >= fewest]
 
-    by_task = sorted(rates([f"on “{task}”" for task in tasks], 2, 3))
-    by_position = rates([f"at position {i + 1}" for i in range(counts.shape[-1])], 1, 2)
+    names = [task if len(task) <= LONGEST_NAME else f"{task[:LONGEST_NAME]}…" for task in tasks]
+    by_task = sorted(rates([f"on “{name}”" for name in names], 2, 3))
+    by_position = rates([f"at position {i + 1}" for i in range(counts.shape[-1])], 1, 2, fewest=FEWEST)
     by_temperature = rates([f"at temperature {each:g}" for each in temperatures], 1, 3)
     accepted, examined = counts.sum(axis=(1, 2, 3))
     spans = [f"from {each[0][1]} to {each[-1][1]}" for each in (by_task, by_position, by_temperature) if len(each) > 1]

@@ -37,7 +37,7 @@ def show_drafts(results: Results) -> Exhibit | None:
         finding = f"At K = {k} every draft loses to plain decoding here; the least bad is {described(best)}."
     else:
         finding = f"At K = {k} the best is {described(best)}. "
-        finding += f"Speculation loses with {' and '.join(map(described, losers))}." if losers else "None loses."
+        finding += f"Speculation loses with {', and with '.join(map(described, losers))}." if losers else "None loses."
     rows = [
         [name, f"{alphas[name]:.2f}", f"{rs[name]:.3f}", f"{speedup(alphas[name], k, rs[name], v):.2f}×"]
         + [f"{drafts[name].speedup:.2f}×", drafts[name].range]

@@ -24,8 +24,8 @@ def show_methods(results: Results) -> Exhibit | None:
     if AUTO in methods:
         draft, runner_up, lookup = accepted = _accepted_from(methods[AUTO])
         finding += (
-            f" Of auto's {sum(accepted)} accepted tokens, {draft} were the draft's first choice, "
-            f"{runner_up} its runners-up and {lookup} from lookup."
+            f" Of auto's accepted tokens, {draft} came from the draft's first choice, "
+            f"{runner_up} from its runners-up and {lookup} from lookup."
             if sum(accepted)
             else " None of auto's tokens was a guess: it drafts only where it expects a gain."
         )

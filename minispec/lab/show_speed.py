@@ -16,7 +16,7 @@ TOLERANCE = 0.15
 CAUSES = {
     "uneven α": "α varies by position and by prompt, where the formula takes one α for every guess",
     "last round": "the last round runs past the end of the text, and its spare tokens are wasted",
-    "first round": "the first round differs from the others, as the draft reads the prompt in it",
+    "first round": "the first round isn't like the rest, as the draft reads the prompt in it",
     "round cost": "a round's time isn't v + K·r plain steps, which leave out sampling, Python and timing noise",
 }
 
@@ -75,26 +75,25 @@ def show_speed(results: Results) -> Exhibit | None:
         "formula's assumption held: one α for every guess, no token wasted in the last round, a first round like "
         "any other though the draft reads the prompt in it, and a round that costs v + K·r plain steps."
     )
-    return Exhibit(finding, _chart(points, best, plain), [_verdict(points, plain), _table(points), key])
+    return Exhibit(finding, _chart(points, best, plain), [*_verdict(points, plain), _table(points), key])
 
 
-def _verdict(points: list[Point], plain: Tally) -> str:
-    noise = f"Plain decoding's own runs of a prompt spread over {plain.range} of their mean speed."
+def _verdict(points: list[Point], plain: Tally) -> list[str]:
+    noise = f"As a gauge of noise, plain decoding's own runs of a prompt spread over {plain.range} of their mean speed."
     if not (misses := [each for each in points if abs(each.error) > TOLERANCE]):
         worst = max(points, key=lambda each: abs(each.error))
-        return (
+        return [
             f"The corrected formula is within {TOLERANCE:.0%} of the measured speed-up at every K; "
             f"it is furthest at K = {worst.k}, by {worst.error:+.0%}. {noise}"
-        )
-    sentences = [f"The corrected formula misses by more than {TOLERANCE:.0%} at {len(misses)} of {len(points)} Ks."]
+        ]
+    count = f"{len(misses)} of the {len(points)} values of K"
+    paragraphs = [f"The corrected formula misses by more than {TOLERANCE:.0%} at {count}. {noise}"]
     for cause, reason in CAUSES.items():
         if blamed := [each for each in misses if each.cause == cause]:
-            worst = max(blamed, key=lambda each: abs(each.error))
-            sentences.append(
-                f"At K = {', '.join(str(each.k) for each in blamed)} the main cause is that {reason}: "
-                f"at K = {worst.k} that alone multiplies the speed-up by {worst.factors[cause]:.2f}."
-            )
-    return " ".join([*sentences, noise])
+            ks = ", ".join(str(each.k) for each in blamed)
+            factors = ", ".join(f"{each.factors[cause]:.2f}" for each in blamed)
+            paragraphs.append(f"At K = {ks} the largest cause is that {reason}. It scales the speed-up by {factors}.")
+    return paragraphs
 
 
 def _table(points: list[Point]) -> Table:

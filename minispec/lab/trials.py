@@ -1,9 +1,10 @@
 """The timed runs, behind speed, latency and the choice of a draft. A trial is every method on one prompt."""
 
 import random
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
-from statistics import mean
+from statistics import mean, median
 
 from minispec.generation import Generation, Workspace
 from minispec.lab.plan import Plan
@@ -70,12 +71,14 @@ class Trials:
         rows = max(self._plan.ks) + 1
         for reader in (target, *drafts.values()):  # so that no run pays for growing a cache that the rest use
             reader.reserve(min(len(prompt) + self._plan.size.timed_tokens + rows, target.context))
-        passes = [(target, n) for n in range(1, rows + 1)]
+        # Every r and v is divided by the time of one row, so that is timed among the others, again and again.
+        passes = [(target, n) for many in range(2, rows + 1) for n in ([1, many] if many % 3 == 2 else [many])]
         passes += [(draft, 1) for draft in drafts.values() for _ in range(DRAFT_STEPS)]
-        seconds = pass_seconds(passes, prompt, self._plan.size.repeats)
-        starts = range(rows, len(passes), DRAFT_STEPS)
-        steps = {name: mean(seconds[i : i + DRAFT_STEPS]) for name, i in zip(drafts, starts, strict=True)}
-        return seconds[:rows], steps
+        times = defaultdict(list)
+        for timed, seconds in zip(passes, pass_seconds(passes, prompt, self._plan.size.repeats), strict=True):
+            times[timed].append(seconds)
+        steps = {name: mean(times[draft, 1]) for name, draft in drafts.items()}
+        return [median(times[target, n]) for n in range(1, rows + 1)], steps
 
     def _time_run(self, method: str, prompt: str, seed: int) -> Run:
         workspace, options = self._methods[method]

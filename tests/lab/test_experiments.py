@@ -1,0 +1,66 @@
+from dataclasses import replace
+
+import pytest
+
+from minispec.generation import Generation, Workspace
+from minispec.lab.frequencies import count_frequencies
+from minispec.lab.plan import QUICK, make_plan
+from minispec.lab.results import AUTO, INT8, ITSELF, PLAIN
+from minispec.lab.row_costs import time_rows
+from minispec.lab.show_losslessness import SIGNIFICANCE, p_value
+from minispec.lab.survey import survey
+from minispec.lab.tally import alpha, runs_of
+from minispec.lab.trials import Trials
+from minispec.model.cache import Reader
+from minispec.options import Options
+from minispec.prompts import Entry
+
+PROMPT = "KING:\nThe night is long, and yet no rider comes.\n"
+
+
+def planned(pair, **options):
+    return make_plan(pair, [Entry(PROMPT)], Options(seed=3, **options), replace(QUICK, timed_tokens=12))
+
+
+def test_a_greedy_trial_writes_one_text_by_every_method_each_with_its_own_draft(tuned_tiny):
+    trial = Trials(Workspace(tuned_tiny), planned(tuned_tiny)).run(0, lambda subject: None)
+    methods = [run["method"] for run in trial["runs"]]
+    assert methods[0] == methods[-1] == PLAIN and methods.count(PLAIN) == 3
+    assert {AUTO, INT8, *(f"K = {k}" for k in range(1, 11))} < set(methods)
+    assert len({tuple(run["tokens"]) for run in trial["runs"]}) == 1
+    assert alpha(runs_of([trial], "K = 5")) < alpha(runs_of([trial], ITSELF)) == 1
+    assert max(runs_of([trial], "K = 1")[0]["decided"]) == 2
+
+
+def test_every_timed_run_reads_its_prompt_afresh(tuned_tiny):
+    workspace, lengths = Workspace(tuned_tiny), []
+
+    def read(tokens, *rest):
+        lengths.append(len(tokens))
+        return Reader.read(workspace.target, tokens, *rest)
+
+    workspace.target.read = read
+    trial = Trials(workspace, planned(tuned_tiny)).run(0, lambda subject: None)
+    assert lengths.count(trial["prompt_tokens"]) >= len(trial["runs"])
+
+
+def test_the_heat_maps_counts_add_up_to_the_completions_statistics(tiny):
+    sample = survey(Workspace(tiny), planned(tiny, k=3), 0, 1.0)
+    options = Options(k=3, temperature=1.0, seed=3, max_tokens=QUICK.untimed_tokens)
+    completion = Generation(Workspace(tiny), PROMPT, options).completion()
+    assert (sum(sample["accepted"]), sum(sample["examined"])) == (completion.stats.accepted, completion.stats.examined)
+    assert sample["examined"][0] == sample["rounds"] == completion.stats.rounds
+    assert "".join(text for text, _ in sample["tokens"]) == completion.text
+
+
+@pytest.mark.parametrize("top_k", [None, 3])
+def test_the_frequencies_tell_the_labs_rule_from_the_wrong_one_and_the_draft(tiny, top_k):
+    found = count_frequencies(Workspace(tiny), planned(tiny, top_k=top_k))
+    fits = {source: p_value(counts, found["p"]) >= SIGNIFICANCE for source, counts in found["counts"].items()}
+    assert fits == {"lab": True, "wrong": False, "draft": False}
+    assert {sum(counts) for counts in found["counts"].values()} == {QUICK.draws}
+
+
+def test_rows_are_timed_on_no_more_layers_than_hold_the_weights_asked_for(tuned_tiny):
+    costs = time_rows(tuned_tiny, "numpy", 1_500_000, threads=1)
+    assert (costs["layers"], costs["tuned"], len(costs["seconds"])) == (2, False, 16)

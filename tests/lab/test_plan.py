@@ -1,0 +1,38 @@
+import pytest
+
+from minispec.lab.plan import FULL, LONGEST_PROMPT, TIMED_READING, make_plan, own_prompts
+from minispec.options import Options
+from minispec.pair import Pair
+from minispec.prompts import Entry
+from tests.support import chat_model
+
+
+def test_a_long_file_is_sampled_from_every_task_and_the_plan_says_so(tuned_tiny):
+    entries = [Entry(f"line {i}", task) for task in "abc" for i in range(100)]
+    plan = make_plan(tuned_tiny, entries, Options(), FULL)
+    assert len(plan.prompts) == FULL.prompts
+    assert [entry.task for entry in plan.timed] == ["a", "b", "c"]
+    assert plan.left_out == [f"Only {FULL.prompts} of the 300 prompts are used, taken from each task in turn."]
+
+
+def test_long_prompts_lose_their_middle_and_are_timed_less_often(tuned_tiny):
+    plan = make_plan(tuned_tiny, [Entry("First " + "and then " * 500 + "last")], Options(), FULL)
+    [entry] = plan.prompts
+    length = len(tuned_tiny.encode(entry.prompt, Options()))
+    assert entry.prompt.startswith("First") and entry.prompt.endswith("last")
+    assert length == pytest.approx(LONGEST_PROMPT, abs=2) and 0 < length * len(plan.timed) <= TIMED_READING
+    assert "shortened" in plan.left_out[0] and "trials are cut" in plan.left_out[1]
+
+
+def test_the_users_k_and_temperature_join_the_labs_own(tuned_tiny):
+    plan = make_plan(tuned_tiny, [Entry("def")], Options(k=12, temperature=0.7), FULL)
+    assert (plan.ks, plan.temperatures) == ([*range(1, 11), 12], [0, 0.5, 0.7, 1])
+
+
+def test_our_prompts_are_instructions_only_under_a_chat_template_and_all_fit(tuned_tiny, tmp_path):
+    chat = Pair(str(chat_model(tmp_path / "chat")), None, "numpy")
+    instructions, openings = own_prompts(chat, Options()), own_prompts(tuned_tiny, Options())
+    assert own_prompts(chat, Options(raw=True)) == openings != instructions
+    for entries in (instructions, openings):
+        plan = make_plan(tuned_tiny, entries, Options(), FULL)
+        assert not plan.left_out and {"code", "literature"} <= {entry.task for entry in plan.timed}
