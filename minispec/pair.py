@@ -107,13 +107,14 @@ class Pair:
     def _load(self, name: str, checkpoint: Checkpoint, int8: bool = False) -> Transformer:
         needed = checkpoint.parameters if int8 else checkpoint.bytes if self.ops.tuned else 4 * checkpoint.parameters
         too_large = f"{name} doesn't fit in memory: it needs {needed / 1e9:.1f} GB on the {self.ops.name} backend"
+        remedy = "choose a smaller model" + ("" if self.ops.xp is np else ", or --backend cpu")
         if needed > (free := self.ops.free_bytes()):
-            raise MinispecError(f"{too_large}, and {free / 1e9:.1f} GB is free; choose a smaller model")
+            raise MinispecError(f"{too_large}, and {free / 1e9:.1f} GB is free; {remedy}")
         try:
             model = build(checkpoint.config, checkpoint.tensor, self.ops, self.vocabulary, int8)
             logits = Reader(model).score([0])  # this compiles the kernels, outside any timing
         except MemoryError:
-            raise MinispecError(f"{too_large}; choose a smaller model") from None
+            raise MinispecError(f"{too_large}; {remedy}") from None
         if not bool(np.isfinite(logits).all()):
             raise MinispecError(f"{name} is damaged: its weights give NaN or infinite logits")
         return model
