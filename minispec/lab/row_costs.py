@@ -17,7 +17,7 @@ from minispec.pair import Pair
 from minispec.timing import pass_seconds
 
 ROWS = range(1, 17)
-REPEATS = 3
+REPEATS = 5
 
 
 def backends(pair: Pair) -> tuple[str, str]:
