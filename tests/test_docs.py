@@ -1,0 +1,179 @@
+"""The docs can't drift: their examples run, and their links lead somewhere.
+
+A page's blocks run in order, offline, in an empty folder, and share their variables:
+
+- ```pycon is a doctest, in which `...` matches anything.
+- ```python is executed. If its first line is `# name.py`, it is saved under that name too.
+- ```console is run and compared if it is `$ minispec audit …`.
+- A block that needs a download or a GPU has `<!-- not run: the reason -->` on the line above. It must still parse.
+
+A link whose text is a name in backticks, and whose target is a Python file, must find that name defined there.
+"""
+
+import ast
+import doctest
+import inspect
+import re
+import sys
+from contextlib import suppress
+from pathlib import Path
+from textwrap import dedent
+from urllib.parse import unquote
+
+import pytest
+
+from minispec.cli.main import main
+from minispec.decode import speculative
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", ROOT / "weights/README.md", *sorted(ROOT.glob("docs/*.md"))]
+BLOCK = re.compile(r"^(?P<skip><!-- not run: .+ -->\n+)? *```(?P<kind>\w*)\n(?P<code>(?s:.*?))^ *```$", re.M)
+LINK = re.compile(r"\[((?:[^\[\]]|\[[^\]]*\])*)\]\(([^)\s]+)[^)]*\)|<(?:img|a)\b[^>]*?(?:src|href)=\"([^\"]+)\"")
+LOOSELY = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+
+
+def read(path):
+    return path.read_text(encoding="utf-8")
+
+
+@pytest.fixture
+def run_examples(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+
+    def run_command(code):
+        command, _, shown = code.partition("\n")
+        monkeypatch.setattr(sys, "argv", command.split()[1:])
+        capsys.readouterr()
+        with suppress(SystemExit):
+            main()
+        printed = "".join(capsys.readouterr())
+        assert doctest.OutputChecker().check_output(shown, printed, LOOSELY), f"{command} printed\n{printed}"
+
+    def run(text):
+        variables = {"__name__": "__main__"}
+        for block in BLOCK.finditer(text):
+            code, kind, line = dedent(block["code"]), block["kind"], text.count("\n", 0, block.start("code"))
+            if kind == "python":
+                program = compile("\n" * line + code, "the page", "exec")
+                if name := re.match(r"# (\w+\.py)\n", code):
+                    Path(name[1]).write_text(code, encoding="utf-8")
+                if not block["skip"]:
+                    exec(program, variables)
+            elif kind == "pycon":
+                test, report = doctest.DocTestParser().get_doctest(code, variables, "example", "the page", line), []
+                for example in test.examples:
+                    ast.parse(example.source)
+                if not block["skip"]:
+                    doctest.DocTestRunner(verbose=False, optionflags=LOOSELY).run(
+                        test, out=report.append, clear_globs=False
+                    )
+                    assert not report, "".join(report)
+                    variables = test.globs
+            elif kind == "console" and code.startswith("$ minispec audit") and not block["skip"]:
+                run_command(code)
+
+    return run
+
+
+def prose(page):
+    return BLOCK.sub("", read(page))
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)$", prose(page), re.M)
+    slugs = [re.sub(r"[^\w\- ]", "", LINK.sub(r"\1", heading).lower()).replace(" ", "-") for heading in headings]
+    return {slug + (f"-{n}" if (n := slugs[:i].count(slug)) else "") for i, slug in enumerate(slugs)}
+
+
+def defined(body):
+    """The names in a module or a class. A member counts both bare and as `Class.member`."""
+    for node in body:
+        if isinstance(node, ast.FunctionDef | ast.ClassDef):
+            yield node.name
+        if isinstance(node, ast.ClassDef):
+            yield from (name for member in defined(node.body) for name in (member, f"{node.name}.{member}"))
+        if isinstance(node, ast.Assign | ast.AnnAssign):
+            yield from (
+                name.id for name in ast.walk(node) if isinstance(name, ast.Name) and isinstance(name.ctx, ast.Store)
+            )
+
+
+def broken_links(page):
+    for text, markdown, html in LINK.findall(prose(page)):
+        if re.match(r"[a-z]+:", link := markdown or html):
+            continue
+        file, _, anchor = unquote(link).partition("#")
+        target = page.parent / file if file else page
+        name = re.fullmatch(r"`([\w.]+)(\(.*\))?`", text)
+        if not target.exists():
+            yield f"{link}: no such file"
+        elif anchor and not (target.suffix == ".md" and anchor in anchors(target)):
+            yield f"{link}: no such heading"
+        elif target.suffix == ".py" and name and not is_in(name[1], target):
+            yield f"{link}: it doesn't define {name[1]}"
+
+
+def is_in(name, path):
+    """Whether the file defines this name, or is what it names, by path or as a module."""
+    as_module = "." in name and path.with_suffix("").as_posix().endswith(name.replace(".", "/"))
+    return name == path.name or as_module or name in defined(ast.parse(read(path)).body)
+
+
+@each_page
+def test_the_examples_do_what_the_page_says(page, run_examples):
+    run_examples(read(page))
+
+
+@pytest.mark.parametrize(
+    "block",
+    ["```pycon\n>>> 1 + 1\n3\n```", "```python\nassert 1 > 2\n```", "```console\n$ minispec audit -x\nfine\n```"],
+)
+def test_a_wrong_example_fails_unless_it_is_marked_as_not_run(block, run_examples):
+    run_examples(f"<!-- not run: needs a download -->\n{block}")
+    with pytest.raises(AssertionError):
+        run_examples(block)
+
+
+@each_page
+def test_every_link_leads_somewhere(page):
+    assert list(broken_links(page)) == []
+
+
+def test_a_missing_file_heading_or_name_is_a_broken_link(tmp_path):
+    (tmp_path / "code.py").write_text("from os import sep\nclass A:\n    def b(self): ...")
+    good = "[`A.b`](code.py) [`b()`](code.py) [`code.py`](code.py) [up](#a-title)"
+    (tmp_path / "page.md").write_text(f"# A `title`!\n{good} ![chart](gone.png) [down](#gone) [`sep`](code.py)")
+    assert [line.split(":")[0] for line in broken_links(tmp_path / "page.md")] == ["gone.png", "#gone", "code.py"]
+
+
+def test_the_speculative_loop_fits_on_one_screen():
+    assert len(inspect.getsourcelines(speculative)[0]) <= 40
+
+
+# A module may import from its own part of the package, and from the parts after it.
+LAYERS = [
+    *("__main__", "demo", "cli", "lab", "__init__", "api", "generation", "auto", "records", "pair", "timing"),
+    *("decode", "draft", "block", "verify", "theory", "model", "sampling", "text", "ops"),
+    *("prompts", "options", "files", "errors"),
+]
+
+
+def imported_parts(path):
+    for node in ast.walk(ast.parse(read(path))):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            names = [f"{prefix}{alias.name}".split(".") for alias in node.names]
+            yield from (name[1] for name in names if name[0] == "minispec" and name[1:] and name[1] in LAYERS)
+
+
+def test_imports_point_one_way():
+    package, upward = ROOT / "minispec", []
+    for path in package.rglob("*.py"):
+        part = path.relative_to(package).parts[0].removesuffix(".py")
+        assert part in LAYERS, f"give {part} its place in LAYERS"
+        upward += [f"{path} imports {other}" for other in imported_parts(path) if other in LAYERS[: LAYERS.index(part)]]
+    assert upward == []
