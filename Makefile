@@ -8,7 +8,7 @@ SANITIZER ?= compute-sanitizer
 
 # CuPy's builds for CUDA 12 and 13 overwrite each other, so check-cuda keeps its own environment.
 CHECK := $(VENV)/check-cuda
-EMULATED := $(CHECK)/bin/python -m pytest -p tests.ops.cuda.pretend
+EMULATED := OPENBLAS_NUM_THREADS=1 $(CHECK)/bin/python -m pytest -p tests.ops.cuda.pretend
 ON_GPU := -m pytest --backends cupy,cuda -m "not models and not toolchain"
 KERNEL_TESTS := tests/ops/test_parity.py tests/ops/test_invariance.py
 
@@ -40,11 +40,10 @@ check-cuda: $(CHECK)/.installed
 test-gpu: require-gpu
 	$(PYTHON) $(ON_GPU) -k "cupy or cuda" $(ARGS)
 
-# Without CuPy's memory pool each array is an allocation of its own, whose bounds the sanitizer knows.
 sanitize-gpu: require-gpu
 	for tool in memcheck racecheck synccheck initcheck; do \
 	    $(SANITIZER) --tool $$tool --error-exitcode 1 --report-api-errors no \
-	        $(PYTHON) -m pytest -p tests.ops.cuda.unpooled --backends cuda $(KERNEL_TESTS) $(ARGS) || exit 1; \
+	        $(PYTHON) -m pytest -p tests.ops.cuda.diagnose --backends cuda $(KERNEL_TESTS) $(ARGS) || exit 1; \
 	done
 
 bench-gpu: require-gpu

@@ -63,7 +63,7 @@ def find_cupy() -> ModuleType:
             raise ImportError(f"version {cupy.__version__} is older than 14")
         int(cupy.arange(2)[1])
     except Exception as error:  # CuPy's, the driver's and the compiler's errors have no base in common
-        hint = "" if "cudaError" in str(error) else f" ({install})"
+        hint = "" if "cudaErrorNoDevice" in str(error) else f" ({install})"
         raise NoGpu(f"CuPy can't use the GPU: {first_line(error)}{hint}") from error
     return cupy
 

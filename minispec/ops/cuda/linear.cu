@@ -9,7 +9,8 @@
 // The order of a sum so depends on the layer's shape, and not on which rows come with it.
 
 constexpr int MOST_WARPS = 16;
-constexpr int STEPS = sizeof(Weights) < 32 ? 4 : 2;  // of 32 inputs, loaded together; float32 fills the registers sooner
+constexpr bool TENSOR_CORES = __CUDA_ARCH__ >= 800 && sizeof(Weights) < sizeof(Eight_float32);
+constexpr int STEPS = TENSOR_CORES ? 4 : 2;  // of 32 inputs, loaded together: as many as the registers hold
 
 typedef float Tile[16][8];  // [first outputs of the 8 pairs, then second outputs][row]
 
@@ -67,9 +68,9 @@ struct PlainSums {
     }
 };
 
-template <bool TENSOR_CORES> struct Choose { typedef PlainSums Sums; };
+template <bool> struct Choose { typedef PlainSums Sums; };
 template <> struct Choose<true> { typedef TensorSums Sums; };
-typedef Choose<(__CUDA_ARCH__ >= 800 && sizeof(Weights) < 32)>::Sums Sums;
+typedef Choose<TENSOR_CORES>::Sums Sums;
 
 // Numbers 8 * eighth onwards of a row. A RAGGED one, whose width isn't a multiple of 8, allows no wide loads.
 INLINE Eight_float32 eight_of(const float* row, int eighth, int width) {

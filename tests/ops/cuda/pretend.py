@@ -10,6 +10,7 @@ from functools import partial
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
+import pytest
 
 from minispec.ops.cuda import device
 from tests.ops.cuda import emulator, strict
@@ -22,7 +23,11 @@ class Cupy(ModuleType):
         self.captures = 0
         self.architecture = architecture
         self.thread = threading.local()
-        runtime = SimpleNamespace(memGetInfo=lambda: (free_bytes, free_bytes))
+        runtime = SimpleNamespace(
+            memGetInfo=lambda: (free_bytes, free_bytes),
+            getDevice=lambda: 0,
+            getDeviceProperties=lambda number: {"name": b"emulator"},
+        )
         self.cuda = SimpleNamespace(Stream=partial(Stream, self), runtime=runtime)
 
     def __getattr__(self, name):
@@ -44,7 +49,7 @@ class Cupy(ModuleType):
         return array
 
     def get_default_memory_pool(self):
-        return SimpleNamespace(free_bytes=lambda: 0)
+        return SimpleNamespace(free_bytes=lambda: 0, free_all_blocks=lambda: None)
 
     def RawModule(self, *, code, options):
         self._outside_capture()
@@ -101,6 +106,7 @@ def pytest_addoption(parser):
     parser.addoption("--architecture", type=int, default=90, help="of the emulated GPU: 75 has no tf32")
 
 
-def pytest_configure(config):
-    cupy = Cupy(config.getoption("architecture"))
+@pytest.fixture(scope="session", autouse=True)
+def pretend_gpu(request):
+    cupy = Cupy(request.config.getoption("architecture"))
     device.find_cupy = lambda: cupy

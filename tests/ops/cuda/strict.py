@@ -8,9 +8,20 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 # Only what is listed may be used, and test_real_cupy.py checks that CuPy has all of it.
 FUNCTIONS = {
     *("abs", "absolute", "add", "all", "any", "arange", "argmax", "argpartition", "argsort", "asarray"),
-    *("bitwise_and", "bitwise_or", "concatenate", "cumsum", "divide", "equal", "exp", "flatnonzero", "greater"),
+    *(
+        "bitwise_and",
+        "bitwise_or",
+        "concatenate",
+        "copyto",
+        "cumsum",
+        "divide",
+        "equal",
+        "exp",
+        "flatnonzero",
+        "greater",
+    ),
     *("greater_equal", "invert", "isfinite", "less", "less_equal", "log", "matmul", "maximum", "minimum"),
-    *("multiply", "negative", "not_equal", "partition", "sort", "split", "sqrt", "stack", "subtract", "sum"),
+    *("multiply", "negative", "nonzero", "not_equal", "partition", "sort", "split", "sqrt", "stack", "subtract", "sum"),
     *("take_along_axis", "tanh", "where", "zeros", "zeros_like"),
 }
 METHODS = {
@@ -106,7 +117,7 @@ def wrap(result):
     """CuPy has no scalars: a sum or an element is an array of no dimensions, and stays on the device."""
     if isinstance(result, list | tuple):
         return type(result)(map(wrap, result))
-    return DeviceArray(np.asarray(result))
+    return None if result is None else DeviceArray(np.asarray(result))
 
 
 def unwrap(value, uploads=False):

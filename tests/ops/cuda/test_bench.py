@@ -1,0 +1,44 @@
+"""The GPU benchmark's own code, on models small enough to emulate."""
+
+import json
+import sys
+from functools import partial
+
+import pytest
+
+from minispec.ops.cuda import device
+from scripts import bench_gpu
+from scripts.bench_gpu import CASES, Case, Result, Workload, llama, report
+from tests.ops.cuda.pretend import Cupy
+
+SMALL = llama(64, 16, 32, 2, 2, 1, tied=False)
+
+
+def test_each_target_is_judged_on_its_own_side_of_the_bound():
+    fast = Result(tokens_per_s=500, weight_bytes=4 * 10**9, v=[1.0] * 8, r=0.1)
+    slow = Result(tokens_per_s=100, weight_bytes=4 * 10**9, v=[1.0] + [1.2] * 7, r=0.6)
+    for result, verdict in (fast, "met"), (slow, "MISSED"):
+        assert [line.split()[-1] for line in report(CASES["1.7B"], result, 3e12, 50)[1:]] == [verdict] * 4
+    assert fast.projection() == (pytest.approx((1 - 0.75**6) / 0.25 / 1.5), 5)
+    assert "not measured" in report(CASES["1.7B"], fast, 3e12, None)[1]
+
+
+@pytest.mark.toolchain
+def test_the_benchmark_runs_from_end_to_end(monkeypatch, tmp_path, capsys):
+    monkeypatch.setattr(device, "find_cupy", Cupy)
+    monkeypatch.setattr(bench_gpu, "find_spec", lambda name: None)
+    monkeypatch.setattr(bench_gpu, "DRAFT", SMALL)
+    monkeypatch.setattr(bench_gpu, "CASES", {"small": Case(SMALL, 0.5, 1.3)})
+    monkeypatch.setattr(bench_gpu, "copy_bandwidth", partial(bench_gpu.copy_bandwidth, size=4096))
+    monkeypatch.setattr(sys, "argv", ["", "--context=4", "--tokens=4", "--repeats=1", f"--json={tmp_path / 'out'}"])
+    bench_gpu.main()
+    figures = json.loads((tmp_path / "out").read_text())["small"]
+    assert figures["weight_bytes"] == 2 * (2 * (32 + 16 + 64 + 32) + 64) * 16
+    assert len(figures["v"]) == 8
+    assert "a projection" in capsys.readouterr().out
+
+
+@pytest.mark.models
+def test_transformers_generates_as_many_tokens_as_are_timed(monkeypatch):
+    monkeypatch.setattr(bench_gpu, "decode_rate", lambda generate, work: generate(work.tokens) or "generated")
+    assert bench_gpu.transformers_rate(SMALL, Workload([1, 2, 3], 40, 1), "cpu") == "generated"

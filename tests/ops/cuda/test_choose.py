@@ -1,0 +1,99 @@
+"""Which backend a name gives, and what is said when there is no GPU to be had."""
+
+import sys
+from importlib.machinery import ModuleSpec
+
+import pytest
+
+from minispec.errors import MinispecError
+from minispec.ops.choose import choose
+from minispec.ops.cuda import device
+from minispec.ops.cuda.device import find_cupy
+from minispec.pair import Pair, names
+from tests.ops.cuda.pretend import Cupy
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    def set_up(driver, cupy=None):
+        monkeypatch.setattr(device, "find_cupy", find_cupy)
+        monkeypatch.setattr(device, "driver_version", lambda: driver)
+        monkeypatch.setitem(sys.modules, "cupy", cupy)
+        if cupy is not None:
+            cupy.__spec__ = ModuleSpec("cupy", None)
+        return cupy
+
+    return set_up
+
+
+def installed(version="14.0.0", **changes):
+    cupy = Cupy()
+    vars(cupy).update(__version__=version, **changes)
+    return cupy
+
+
+def failing(message, kind=RuntimeError):
+    def fail(*args, **kwargs):
+        raise kind(message)
+
+    return fail
+
+
+LACKS = {
+    "no NVIDIA driver": lambda: (None, None),
+    "older than CUDA 12": lambda: (11080, None),
+    "minispec[cuda12]": lambda: (12040, None),
+    "minispec[cuda13]": lambda: (13000, None),
+    "13.6.0 is older than 14": lambda: (12040, installed("13.6.0")),
+    "cudaErrorNoDevice": lambda: (12040, installed(arange=failing("cudaErrorNoDevice: none\nmore"))),
+}
+
+
+@pytest.mark.parametrize("reason", LACKS)
+def test_auto_takes_the_cpu_and_says_why_in_one_line(machine, reason):
+    machine(*LACKS[reason]())
+    said = []
+    assert choose("auto", 1, said.append).name == "cpu"
+    (line,) = said
+    assert reason in line and "\n" not in line
+
+
+@pytest.mark.parametrize("name", ["cupy", "cuda"])
+@pytest.mark.parametrize("reason", LACKS)
+def test_asking_for_a_gpu_that_isnt_there_is_one_line_with_the_remedy(machine, name, reason):
+    machine(*LACKS[reason]())
+    with pytest.raises(MinispecError, match="--backend cpu") as error:
+        choose(name, None, print)
+    assert reason in str(error.value) and "\n" not in str(error.value)
+
+
+def test_a_missing_driver_library_is_no_driver(monkeypatch):
+    monkeypatch.setattr(device, "DRIVER", "libminispec-no-such-driver.so")
+    assert device.driver_version() is None
+
+
+def test_auto_takes_the_cpu_when_the_kernels_dont_compile(machine):
+    machine(12040, installed(RawModule=failing("no libnvrtc\nmore")))
+    said = []
+    assert choose("auto", 1, said.append).name == "cpu"
+    assert said == ["using the CPU: the CUDA kernels don't run here: no libnvrtc"]
+
+
+@pytest.mark.toolchain
+def test_auto_takes_a_gpu_that_passes_the_check_and_no_other(machine, monkeypatch):
+    machine(12040, installed())
+    said = []
+    ops = choose("auto", 1, said.append)
+    assert (ops.name, said) == ("cuda", [])
+
+    right = type(ops).rms_norm
+    monkeypatch.setattr(type(ops), "rms_norm", lambda self, x, gain, eps: right(self, x, gain, 1e-2))
+    assert choose("auto", 1, said.append).name == "cpu"
+    assert "disagree with the array code" in said[0]
+
+
+@pytest.mark.parametrize("gpu", [Cupy(free_bytes=1000), installed(asarray=failing("out of memory", MemoryError))])
+def test_a_model_too_large_for_the_gpu_is_one_line_with_the_remedy(monkeypatch, gpu):
+    monkeypatch.setattr(device, "find_cupy", lambda: gpu)
+    with pytest.raises(MinispecError, match=r"^[^\n]*doesn't fit[^\n]*--backend cpu$"):
+        Pair(*names("tiny"), "cupy").target  # noqa: B018

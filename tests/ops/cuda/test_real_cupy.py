@@ -1,0 +1,56 @@
+"""What the real CuPy can tell without a GPU: whether the kernels compile, and whether the stand-in is true to it."""
+
+import inspect
+import re
+
+import numpy as np
+import pytest
+
+from minispec.ops.cuda.backend import ATTENTION, ROWWISE, WEIGHT_TYPE
+from minispec.ops.cuda.kernels import Program
+from tests.ops.cuda import strict
+from tests.ops.cuda.emulator import signatures
+
+pytestmark = pytest.mark.toolchain
+
+TYPES = WEIGHT_TYPE.values()
+PROGRAMS = [ATTENTION, *(ROWWISE._replace(weights=weights) for weights in TYPES)]
+PROGRAMS += [Program("linear.cu", weights, ragged) for weights in TYPES for ragged in (False, True)]
+CUPYS_OPTIONS = ["-ftz=true", "--device-as-default-execution-space"]  # which RawModule adds to ours
+
+
+@pytest.mark.parametrize("architecture", [75, 80, 90])
+@pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: "-".join(map(str, program)))
+def test_every_kernel_compiles_with_nvrtc_and_usual_shapes_spill_nothing(program, architecture):
+    from cupy_backends.cuda.libs import nvrtc
+
+    compiler = nvrtc.createProgram(program.source(), program.file, [], [])
+    options = [*program.options(), *CUPYS_OPTIONS, f"-arch=sm_{architecture}", "--ptxas-options=-v"]
+    try:
+        nvrtc.compileProgram(compiler, options)
+    finally:
+        print(log := nvrtc.getProgramLog(compiler))
+        nvrtc.destroyProgram(compiler)
+    assert set(re.findall(r"entry function '(\w+)'", log)) == set(signatures(program.source()))
+    assert "warning" not in log
+    assert program.ragged or set(re.findall(r"(\d+) bytes spill", log)) == {"0"}
+
+
+def test_cupy_has_all_that_the_stand_in_allows():
+    import cupy
+
+    assert [name for name in strict.FUNCTIONS if not hasattr(cupy, name)] == []
+    members = strict.METHODS | strict.ATTRIBUTES | {name for name in vars(strict.DeviceArray) if name[0] != "_"}
+    assert [name for name in members if not hasattr(cupy.ndarray, name)] == []
+    assert "non_blocking" in inspect.signature(cupy.cuda.Stream.__init__).parameters
+
+
+def test_numpy_hands_like_over_in_the_form_that_cupy_looks_up():
+    import cupy
+
+    class Probe:
+        def __array_function__(self, function, types, args, kwargs):
+            return function.__module__, getattr(cupy, function.__name__), kwargs
+
+    assert np.arange(3, like=Probe()) == ("numpy", cupy.arange, {})
+    assert np.asarray([1], like=Probe()) == ("numpy", cupy.asarray, {})
