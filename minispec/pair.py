@@ -54,7 +54,8 @@ class Pair:
         check_count("threads", threads, optional=True)
         if threads is not None and threads > MOST_THREADS:
             raise MinispecError(f"threads (--threads) must be at most {MOST_THREADS}, not {threads}")
-        self.ops = choose(backend, threads, notify)
+        self._notify, self._notes = notify, list[str]()  # held back, so that a mistake gets its one line alone
+        self.ops = choose(backend, threads, self._notes.append)
         self.target_name, self.draft_name = target, draft
         folder = locate(target, notify)
         self.target_checkpoint = Checkpoint(folder)
@@ -70,7 +71,10 @@ class Pair:
 
     @cached_property
     def target(self) -> Transformer:
-        return self._load(self.target_name, self.target_checkpoint)
+        model = self._load(self.target_name, self.target_checkpoint)
+        for line in self._notes:
+            self._notify(line)
+        return model
 
     @cached_property
     def draft(self) -> Transformer:

@@ -7,6 +7,8 @@ from pathlib import Path
 from minispec.errors import MinispecError
 from minispec.files import read_lines
 
+BLANK = " \t\n\xa0\ufeff"  # files joined with `cat` keep their byte-order marks
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -16,7 +18,7 @@ class Entry:
 
 
 def read_prompts(path: Path) -> list[Entry]:
-    entries = [_entry(line, f"{path}, line {number}") for number, line in read_lines(path) if line.strip()]
+    entries = [_entry(line, f"{path}, line {number}") for number, line in read_lines(path) if line.strip(BLANK)]
     if not entries:
         raise MinispecError(f'{path} holds no prompts; write one on each line, as {{"prompt": "…"}}')
     return entries
@@ -24,7 +26,7 @@ def read_prompts(path: Path) -> list[Entry]:
 
 def _entry(line: str, place: str) -> Entry:
     try:
-        record = json.loads(line.strip().lstrip("\ufeff"))  # files joined with `cat` keep their marks
+        record = json.loads(line.strip(BLANK))
     except (ValueError, RecursionError) as error:
         cause = error.msg if isinstance(error, json.JSONDecodeError) else error
         raise MinispecError(

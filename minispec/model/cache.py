@@ -59,12 +59,15 @@ class Reader:
         if slots <= self._slots:
             return
         config, ops = self.model.config, self.model.ops
-        self._slots = (slots * 9 // 8 // GROWTH + 1) * GROWTH
+        slots = (slots // GROWTH + 1) * GROWTH
         self._forward = ops.compile(self.model.forward)  # recorded passes point into the old arrays
         for i, old in enumerate(self._cache):
-            self._cache[i] = ops.new_kv(config.kv_heads, self._slots, config.head_dim)
-            for grown, array in zip(self._cache[i], old, strict=True):
-                grown[tuple(map(slice, array.shape))] = array
+            grown = ops.new_kv(config.kv_heads, slots, config.head_dim)
+            for new, array in zip(grown, old, strict=True):
+                shared = tuple(map(slice, map(min, new.shape, array.shape)))
+                new[shared] = array[shared]
+            self._cache[i] = grown
+        self._slots = slots
 
 
 def shared_prefix(a: list[int], b: list[int]) -> int:

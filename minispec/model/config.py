@@ -94,8 +94,9 @@ def _eos(path: Path) -> frozenset[int]:
 
 def _frequencies(raw: dict[str, Any], head_dim: int, path: Path) -> np.ndarray:
     # transformers 5 writes `rope_parameters`; before it, `rope_theta` and `rope_scaling`.
-    rope = {"rope_theta": 10000.0, **raw, **(raw.get("rope_scaling") or {}), **(raw.get("rope_parameters") or {})}
-    kind = rope.get("rope_type", rope.get("type", "default"))
+    scaling = raw.get("rope_scaling") or raw.get("rope_parameters") or {}
+    rope = {"rope_theta": 10000.0, **raw, **(raw.get("rope_parameters") or {}), **scaling}
+    kind = scaling.get("rope_type", scaling.get("type", "default"))
     if kind not in ("default", "llama3"):
         raise MinispecError(f"{path}: the RoPE type {kind!r} isn't supported, only 'default' and 'llama3'")
     if rope.get("partial_rotary_factor") not in (None, 1):

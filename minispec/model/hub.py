@@ -71,7 +71,7 @@ def _download(model: str, notify: Callable[[str], None]) -> Path:
     for name in shards:
         if name not in sizes:
             raise no_weights(model, name, list(sizes))
-    notify(f"Downloading {model}: {sum(sizes[name] for name in shards) / 1e9:.2f} GB, once, to {folder.parents[2]}")
+    notify(f"Downloading {model}: {sum(sizes[name] for name in shards) / 1e6:,.0f} MB, once, to {folder.parents[2]}")
     for name in shards:  # last, so that a folder with all its weights is complete
         hub.hf_hub_download(model, name)
     return folder

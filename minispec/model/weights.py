@@ -1,6 +1,7 @@
 """From a checkpoint's named tensors to a transformer on a backend."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -40,7 +41,9 @@ def build(config: Config, tensor: Tensors, ops: Ops, vocabulary: int, int8: bool
     # The largest tensors go first, while there is most room for their passing copies.
     embedding = table("model.embed_tokens")
     output = embedding if config.tied else table("lm_head")
-    layers = [layer(f"model.layers.{i}") for i in range(config.layers)]
+    with ThreadPoolExecutor(ops.loaders) as pool:
+        each = pool.map if ops.loaders > 1 else map
+        layers = list(each(layer, [f"model.layers.{i}" for i in range(config.layers)]))
     return Transformer(config, ops, embedding, layers, ops.vector(tensor("model.norm.weight")), output)
 
 

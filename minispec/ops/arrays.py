@@ -44,6 +44,7 @@ Forward = Callable[[Rows, list[KV], int], Array]
 
 class Ops:
     tuned = False  # tuned backends are batch-invariant, and keep weights at their stored size
+    loaders = 1  # threads that may call `pack` at once
 
     def __init__(self, xp: ModuleType = np) -> None:
         self.xp = xp

@@ -32,7 +32,8 @@ class CpuOps(Ops):
         self.threads = threads
         self._helpers = ThreadPoolExecutor(max(1, threads - 1), "minispec")
         self._recording = _Recording()
-        self._arena = aligned(0)
+        self.loaders = min(threads, 2)  # each holds a layer's passing copies
+        self._arena, self._arena_lock = aligned(0), threading.Lock()
 
     def embed(self, table: Matrix, tokens: Array) -> Array:
         panels = table.weight
@@ -142,9 +143,10 @@ class CpuOps(Ops):
     def _allocate(self, size: int) -> np.ndarray:
         if size > ARENA_BYTES // 8:
             return aligned(size)
-        if size > len(self._arena):
-            self._arena = aligned(ARENA_BYTES)
-        memory, self._arena = self._arena[:size], self._arena[-(-size // 64) * 64 :]
+        with self._arena_lock:
+            if size > len(self._arena):
+                self._arena = aligned(ARENA_BYTES)
+            memory, self._arena = self._arena[:size], self._arena[-(-size // 64) * 64 :]
         return memory
 
 

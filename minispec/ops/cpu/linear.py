@@ -12,6 +12,8 @@ import numpy as np
 from minispec.ops.cpu.jit import BLOCK, PANEL, WIDTH, Function, Operand, compiled, helper, operand, row, share
 from minispec.ops.cpu.tile import tile
 
+PIECE = 288  # inputs transposed at a time
+
 
 def lanes(kind: str) -> np.ndarray:
     """Where in a panel's step each of its columns lies."""
@@ -25,13 +27,20 @@ def pack_panels(weight: np.ndarray, panels: np.ndarray) -> None:
 
 
 def _transpose(weight: np.ndarray, panels: np.ndarray, lane: np.ndarray) -> None:
+    """A piece at a time, by way of a copy whose rows, unlike the matrix's, don't collide in the cache."""
     outputs, inputs = weight.shape
+    piece = np.zeros(PANEL * PIECE, weight.dtype)
     for p in range(len(panels)):
-        for start in range(0, inputs, 256):  # a piece of the panel that stays in the L1 cache
-            for column in range(min(PANEL, outputs - p * PANEL)):
-                source, target = weight[p * PANEL + column, start : start + 256], panels[p, start:, lane[column]]
+        for start in range(0, inputs, PIECE):
+            for column in range(PANEL):  # the last panel is filled up with the last output
+                output = min(p * PANEL + column, outputs - 1)
+                source, copy = weight[output, start : start + PIECE], piece[lane[column] * PIECE :]
                 for k in range(len(source)):
-                    target[k] = source[k]
+                    copy[k] = source[k]
+            steps = panels[p, start : start + PIECE].reshape(-1)
+            for k in range(len(steps) // PANEL):
+                for j in range(PANEL):
+                    steps[k * PANEL + j] = piece[j * PIECE + k]
 
 
 @helper
