@@ -3,6 +3,7 @@
 import secrets
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from time import perf_counter
@@ -24,6 +25,19 @@ from minispec.text.prompt import Prompt
 from minispec.verify import Verifier, verify
 
 RULES: dict[str, Verifier] = {"token": verify, "block": verify_block}
+RESERVED_TOKENS = 256
+
+
+def new_seed() -> int:
+    return secrets.randbelow(2**31)
+
+
+@contextmanager
+def _enough_memory() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise MinispecError("the KV cache for this text doesn't fit in memory; use a shorter text") from None
 
 
 class Workspace:
@@ -58,11 +72,16 @@ class Workspace:
     def loop(self, prompt: list[int], options: Options, seed: int, end: int) -> Iterator[Round]:
         """Load whatever the options need, and give their loop, not yet started."""
         sampling, method = Sampling(options.temperature, options.top_k, options.top_p), drafter_of(options)
+        if method == "model":
+            self.pair.require_draft()
+        # Growing the cache midway would copy it, and make a tuned backend record its passes anew.
+        self.target.reserve(min(end, len(prompt) + RESERVED_TOKENS))
         if method == "none":
             return plain(self.target, prompt, sampling, seed)
         if method == "auto":
             unread = len(prompt) - shared_prefix(self.target.tokens, prompt)
-            planner = Planner(self.costs, self.int8_draft, Request(sampling, seed, self.pair.config.eos, unread))
+            request = Request(sampling, seed, self.pair.config.eos, unread)
+            planner = Planner(self.costs, self.int8_draft, request)
             return coupled(self.target, planner, prompt, sampling, seed, end)
         drafter: Drafter = LookupDrafter(self.pair.vocabulary, xp=self.pair.ops.xp)
         if method == "model":
@@ -88,10 +107,11 @@ class Generation:
         self.prompt = pair.encode(prompt, options)
         self._encoding_seconds = perf_counter() - start
         self._options = options
-        self._seed = secrets.randbelow(2**31) if options.seed is None else int(options.seed)
+        self._seed = new_seed() if options.seed is None else int(options.seed)
         end = min(len(self.prompt) + options.max_tokens, pair.config.context)
         self._ending = Ending(pair.tokenizer.pieces, pair.config.eos, options.stop, end - len(self.prompt))
-        self._rounds = workspace.loop(self.prompt, options, self._seed, end)
+        with _enough_memory():
+            self._rounds = workspace.loop(self.prompt, options, self._seed, end)
         self._reused = shared_prefix(workspace.target.tokens, self.prompt[:-1])
         self._tokens: list[Token] = []
         self._seconds: list[float] = []
@@ -105,10 +125,8 @@ class Generation:
         if self._ending.reason:
             raise StopIteration
         start = perf_counter()
-        try:
+        with _enough_memory():
             round_ = next(self._rounds)
-        except MemoryError:
-            raise MinispecError("the KV cache for this text doesn't fit in memory; use a shorter prompt") from None
         tokens = []
         for token, origin in zip(round_.tokens, round_.origins, strict=True):
             tokens.append(Token(token, self._ending.push(token), origin))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from time import perf_counter
 
 from minispec.model.cache import Reader
+from minispec.model.config import Config
 
 
 def pass_seconds(passes: Sequence[tuple[Reader, int]], text: list[int], repeats: int = 5) -> list[float]:
@@ -22,6 +23,17 @@ def pass_seconds(passes: Sequence[tuple[Reader, int]], text: list[int], repeats:
             float(reader.score(text + [0] * rows, rows)[-1, 0])  # fetching a number waits for a GPU
             seconds.append(perf_counter() - start)
     return [statistics.median(seconds[1:]) for seconds in times]
+
+
+def first_layers(config: Config, enough: int) -> tuple[int, int]:
+    """How many layers, with the output layer, come closest to `enough` weights; and how many they have.
+
+    Once weights overflow the CPU's cache, more layers cost alike and only make a timing take longer.
+    """
+    layer = config.hidden * (2 * (config.heads + config.kv_heads) * config.head_dim + 3 * config.mlp)
+    output = config.hidden * config.vocabulary
+    depth = min(config.layers, max(1, round((enough - output) / layer)))
+    return depth, output + depth * layer
 
 
 def r_and_v(target: Reader, draft: Reader, text: list[int], k: int, repeats: int = 5) -> tuple[float, float]:

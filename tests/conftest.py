@@ -2,6 +2,7 @@ from functools import cache
 
 import pytest
 from hypothesis import HealthCheck, settings
+from threadpoolctl import threadpool_limits
 
 from minispec.ops.choose import choose
 from minispec.pair import Pair, names
@@ -10,6 +11,7 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=50, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+threadpool_limits(1, "blas")  # on matrices this small, more threads only wait for each other
 
 
 def pytest_addoption(parser):

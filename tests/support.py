@@ -1,6 +1,7 @@
 """Small random transformers, in memory and on disk."""
 
 import json
+import os
 import shutil
 import zlib
 from pathlib import Path
@@ -9,6 +10,8 @@ import ml_dtypes
 import numpy as np
 from safetensors.numpy import save_file
 
+from minispec.auto.costs import MOST_ROWS, Costs
+from minispec.generation import Workspace
 from minispec.model.checkpoint import tensor_shapes
 from minispec.model.config import Config, read_config
 from minispec.model.weights import build
@@ -59,3 +62,26 @@ def random_checkpoint(folder, dtype=BFLOAT16, seed=0, **config):
     copy_model(folder, **config)
     save_file(random_tensors(read_config(folder), dtype, seed), folder / "model.safetensors")
     return folder
+
+
+def offline_environment(home):
+    """For a command that must find no model in a cache, and ask no hub for one."""
+    hub = {"HF_HOME": str(home), "HF_HUB_CACHE": str(home / "hub"), "HF_HUB_OFFLINE": "1", "HF_TOKEN": ""}
+    return os.environ | hub | {"PYTHONPATH": str(Path(__file__).parents[1]), "PYTHONIOENCODING": "utf-8"}
+
+
+def chat_model(folder, source=TINY_TARGET, **config):
+    """A bundled model with a chat template, whose one special token closes each message."""
+    copy_model(folder, source, **config)
+    (folder / "chat_template.jinja").write_text(
+        "{% for m in messages %}{{ m.role }}:\n{{ m.content }}<|endoftext|>{% endfor %}assistant:\n\n"
+    )
+    return folder
+
+
+def favourable_workspace(pair, **changes):
+    """One in which `auto` finds rows and drafts nearly free, and so speculates even on a tiny model."""
+    workspace = Workspace(pair)
+    costs = {"rows": 1 + np.arange(MOST_ROWS) / 20, "cached": np.zeros(MOST_ROWS), "step_seconds": 1.0}
+    workspace.costs = Costs(**costs | {"draft_step": 0.02, "draft_read": 1e-4, "agreement": 0.7} | changes)
+    return workspace

@@ -1,33 +1,41 @@
 """The account that keeps `auto` from ever being much slower than plain decoding.
 
 All sums are in plain steps of the target. A round earns the tokens that it yields and pays for the
-time that it took. When the account is overdrawn, decoding goes on plainly until it has recovered.
+time that it took. It may risk only what the account could lose if every guess failed.
 """
 
 import math
 
-OVERDRAFT = 2.0  # room for a few unlucky rounds
-TRICKLE = 0.015  # earned with each plain token: the share of time spent on trying again
-STAKE = 0.085  # of a request's time so far, which may be spent before anything is won
+STAKE = 0.085  # of a request's time so far, first token included: the most that it may be behind
+OVERDRAFT = 1.2  # the most that decoding may be behind, besides the draft's reading of the prompt
+TRICKLE = 0.008  # added to the overdraft with each token, so that a draft gets another try
 
 
 class Budget:
-    def __init__(self, prompt_cost: float, allowance: float) -> None:
+    def __init__(self, prompt_cost: float) -> None:
         self._plain_cost = prompt_cost  # what plain decoding would have taken up to here
-        self._allowance = allowance
+        self._overdraft = OVERDRAFT
         self._saved = 0.0
 
     def record(self, tokens: int, cost: float) -> None:
         self._plain_cost += tokens
         self._saved += tokens - cost
-        self._allowance += TRICKLE * tokens
+        self._overdraft += TRICKLE * tokens
 
-    def spendable(self) -> float:
-        """What may be invested now, so that the request is no loser even if it ends with the next token."""
+    def stake(self) -> float:
+        """What may be lost now, should the request end with the next token."""
         return self._saved + STAKE * (self._plain_cost + 1)
 
+    def risk(self) -> float:
+        """What the next round may cost beyond a plain step."""
+        return min(self.stake(), self._saved + self._overdraft)
+
+    def invest(self, cost: float) -> None:
+        """Allow for the draft's first reading of the prompt, which later rounds are to win back."""
+        self._overdraft += cost
+
     def rest(self) -> int:
-        """The plain tokens that will pay off the overdraft, which are recorded here."""
-        tokens = max(0, math.ceil(-(self._saved + self._allowance) / TRICKLE))
+        """The plain tokens, recorded here, that will pay off a debt. Not even planning is free."""
+        tokens = max(0, math.ceil(-(self._saved + self._overdraft) / TRICKLE), math.ceil(-self.stake() / STAKE))
         self.record(tokens, tokens)
         return tokens

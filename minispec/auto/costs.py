@@ -1,5 +1,6 @@
 """What things cost on this machine, measured once for a pair, in plain steps of the target."""
 
+import sys
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,10 +8,11 @@ import numpy as np
 from minispec.model.cache import Reader
 from minispec.model.transformer import Transformer
 from minispec.text.tokenizer import Tokenizer
-from minispec.timing import pass_seconds
+from minispec.timing import first_layers, pass_seconds
 
 MOST_ROWS = 16
-TIMED_WEIGHTS = 300_000_000  # this many overflow any CPU cache, so more layers would only take longer
+TIMED_ROWS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, MOST_ROWS)
+TIMED_WEIGHTS = 250_000_000
 SAMPLE = (
     "The river was high after the rain, and nobody in the town could remember the last time that it had\n"
     "def total(items):\n    result = 0\n    for item in items:\n        result += item\n    return result\n"
@@ -33,21 +35,20 @@ class Costs:
 
 def calibrate(target: Transformer, draft: Transformer | None, tokenizer: Tokenizer) -> Costs:
     config = target.config
-    layer = config.hidden * (2 * (config.heads + config.kv_heads) * config.head_dim + 3 * config.mlp)
-    output = config.hidden * target.output.outputs
-    depth = min(config.layers, max(1, (TIMED_WEIGHTS - output) // layer))
-    weights, timed_weights = output + config.layers * layer, output + depth * layer
+    depth, timed_weights = first_layers(config, TIMED_WEIGHTS)
+    _, weights = first_layers(config, sys.maxsize)
 
     timed = Reader(replace(target, layers=target.layers[:depth]))
-    passes = [(timed, rows) for rows in range(1, MOST_ROWS + 1)]
+    passes = [(timed, rows) for rows in TIMED_ROWS]
     if draft is not None:
         reader = Reader(draft)
-        passes += [(reader, 1), (reader, 1), (reader, MOST_ROWS)]
-    seconds = pass_seconds(passes, [], repeats=3)
-    step = min(seconds[:2]) * weights / timed_weights
-    # More rows never cost less, so a count that was timed at a bad moment takes a larger one's time.
-    rows = np.minimum.accumulate(seconds[MOST_ROWS - 1 :: -1])[::-1]
-    rows /= rows[0]
+        passes += [(reader, MOST_ROWS), (reader, 1)]
+    seconds = np.array(pass_seconds(passes, [], repeats=5))
+    # More rows never cost less, so a dip is noise: take the middle of the rising curves over and under it.
+    noisy = seconds[: len(TIMED_ROWS)]
+    rising = (np.maximum.accumulate(noisy) + np.minimum.accumulate(noisy[::-1])[::-1]) / 2
+    rows = np.interp(np.arange(1, MOST_ROWS + 1), TIMED_ROWS, rising / rising[0])
+    step = float(rising[0]) * weights / timed_weights
 
     # A cached token is read like float32 weights, twice the usual size, and multiplied by each row.
     per_head = 2 * config.layers * config.head_dim / weights
@@ -55,7 +56,7 @@ def calibrate(target: Transformer, draft: Transformer | None, tokenizer: Tokeniz
     cached = per_head * (2 * config.kv_heads + config.heads * row_cost * np.arange(MOST_ROWS))
     if draft is None:
         return Costs(step, rows, cached)
-    draft_step, draft_read = seconds[-2] / step, seconds[-1] / MOST_ROWS / step
+    draft_step, draft_read = float(seconds[-1]) / step, float(seconds[-2]) / MOST_ROWS / step
     return Costs(step, rows, cached, draft_step, draft_read, _agreement(target, draft, tokenizer))
 
 

@@ -16,6 +16,10 @@ class Window:
         self.draft = draft
         self._skipped: tuple[int, int] | None = None  # None until the draft has been afforded a view
 
+    @property
+    def opened(self) -> bool:
+        return self._skipped is not None
+
     def view(self, text: list[int], affordable: int) -> list[int] | None:
         """What the draft should read, if it can with at most `affordable` tokens of new reading."""
         if len(text) >= self.draft.context:

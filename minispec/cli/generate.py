@@ -1,7 +1,6 @@
 """`minispec generate`."""
 
 import json
-import secrets
 import sys
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -31,12 +30,12 @@ def generate(
     options = decoding.options()
     check_count("samples", samples)
     entries = _entries(prompt, prompts)
-    from minispec.generation import Generation, Workspace
+    from minispec.generation import Generation, Workspace, new_seed
 
     pair = models.open(with_draft=drafter_of(options) in ("model", "auto"))
     check_entries(pair, entries, options)
     workspace = Workspace(pair)
-    seed = secrets.randbelow(2**31) if options.seed is None else options.seed
+    seed = new_seed() if options.seed is None else options.seed
     for number, entry in enumerate(entries):
         workspace.clear()
         for sample in range(samples):

@@ -1,11 +1,11 @@
 """What a run of the lab will measure. Its work is bounded, however many prompts there are and however long."""
 
-import secrets
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from itertools import accumulate, cycle, islice, zip_longest
 from pathlib import Path
 
+from minispec.generation import new_seed
 from minispec.options import DEFAULT_K, Options
 from minispec.pair import Pair
 from minispec.prompts import Entry, read_prompts
@@ -72,7 +72,7 @@ def make_plan(pair: Pair, entries: list[Entry], options: Options, size: Size) ->
         left_out.append(f"Prompts shortened to their first and last {LONGEST_PROMPT // 2} tokens: {cut}.")
     if len(timed) < size.trials:
         left_out.append(f"The prompts are long, so the timed trials are cut from {size.trials} to {len(timed)}.")
-    seed = secrets.randbelow(2**31) if options.seed is None else options.seed
+    seed = new_seed() if options.seed is None else options.seed
     return Plan(size, options, options.k or DEFAULT_K, seed, prompts, timed, left_out)
 
 

@@ -4,7 +4,6 @@ Array code holds weights in float32, at twice their size. So only the target's f
 output layer are timed: enough weights to overflow any cache, and more layers would cost alike.
 """
 
-import math
 from dataclasses import replace
 
 from threadpoolctl import threadpool_limits
@@ -14,7 +13,7 @@ from minispec.model.cache import Reader
 from minispec.model.weights import build
 from minispec.ops.choose import choose
 from minispec.pair import Pair
-from minispec.timing import pass_seconds
+from minispec.timing import first_layers, pass_seconds
 
 ROWS = range(1, 17)
 REPEATS = 5
@@ -27,9 +26,7 @@ def backends(pair: Pair) -> tuple[str, str]:
 
 def time_rows(pair: Pair, backend: str, weights: int, threads: int | None) -> RowCosts:
     config, checkpoint = pair.config, pair.target_checkpoint
-    output = config.vocabulary * config.hidden
-    layer = (checkpoint.parameters - output * (1 if config.tied else 2)) // config.layers
-    depth = min(config.layers, max(1, math.ceil((weights - output) / layer)))
+    depth, weights = first_layers(config, weights)
     with threadpool_limits(threads, "blas"):
         if backend == pair.ops.name:
             model = replace(pair.target, layers=pair.target.layers[:depth])
@@ -38,6 +35,4 @@ def time_rows(pair: Pair, backend: str, weights: int, threads: int | None) -> Ro
             model = build(replace(config, layers=depth), checkpoint.tensor, ops, pair.vocabulary)
         reader = Reader(model)
         seconds = pass_seconds([(reader, rows) for rows in ROWS], [], REPEATS)
-    return RowCosts(
-        backend=backend, tuned=model.ops.tuned, layers=depth, weights=output + depth * layer, seconds=seconds
-    )
+    return RowCosts(backend=backend, tuned=model.ops.tuned, layers=depth, weights=weights, seconds=seconds)

@@ -1,0 +1,82 @@
+"""Whatever is guessed, `auto` gives plain decoding's tokens."""
+
+from itertools import islice
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from minispec import Options
+from minispec.auto.loop import coupled
+from minispec.auto.tree import Tree
+from minispec.decode import plain
+from minispec.generation import Generation, Workspace
+from minispec.model.cache import Reader
+from minispec.ops.cpu import backend
+from minispec.pair import Pair, names
+from minispec.sampling import Sampling
+from tests.support import favourable_workspace, random_model
+
+SAMPLINGS = st.builds(
+    Sampling,
+    temperature=st.sampled_from([0, 0.3, 0.8, 2.5]),
+    top_k=st.none() | st.integers(1, 40),
+    top_p=st.none() | st.floats(0.05, 1),
+)
+SEEDS = st.integers(0, 2**64)
+
+
+class Hostile:
+    """It knows the true text, and plants it in trees of any shape among wrong and repeated tokens."""
+
+    def __init__(self, truth, random):
+        self.truth, self.random = truth, random
+
+    def rest(self):
+        return self.random.choice([0, 0, 0, 3])
+
+    def plan(self, text, depth):
+        tree, depths = Tree(text[-1:]), [0]
+        for _ in range(self.random.randint(0, 15) if depth else 0):
+            parent = self.random.choice([row for row, d in enumerate(depths) if d < depth])
+            right = self.truth[len(text) + depths[parent]]
+            tree.tokens.append(self.random.choice([right, right, (right + 1) % 101, 0]))
+            tree.parents.append(parent)
+            tree.sources.append("draft")
+            depths.append(depths[parent] + 1)
+        return tree
+
+    def observe(self, tokens, pass_seconds, seconds):
+        pass
+
+
+def test_hostile_trees_never_change_the_text(tuned_ops):
+    model, accepted = random_model(tuned_ops), []
+
+    @settings(max_examples=30)
+    @given(SAMPLINGS, SEEDS, st.lists(st.integers(0, 100), min_size=1, max_size=40), st.randoms(use_true_random=True))
+    def check(sampling, seed, prompt, random):
+        expected = [round_.tokens[0] for round_ in islice(plain(Reader(model), prompt, sampling, seed), 25)]
+        guesser = Hostile(prompt + expected, random)
+        rounds = list(coupled(Reader(model), guesser, prompt, sampling, seed, end=len(prompt) + 25))
+        assert [token for round_ in rounds for token in round_.tokens] == expected
+        accepted.extend(round_.accepted for round_ in rounds)
+
+    check()
+    assert max(accepted) >= 3
+
+
+def test_the_real_planner_never_changes_the_text_on_any_thread_count(tuned_tiny, monkeypatch):
+    monkeypatch.setattr(backend, "THREADED_BYTES", 0)
+    baseline, sources = Workspace(tuned_tiny), set()
+    workspaces = [favourable_workspace(Pair(*names("tiny"), tuned_tiny.ops.name, threads)) for threads in (1, 3)]
+
+    @settings(max_examples=20)
+    @given(SAMPLINGS, SEEDS, st.sampled_from(["ROMEO:\n", "x = [1, 2]\ny = [1, 2]\nz"]), st.sampled_from(workspaces))
+    def check(sampling, seed, prompt, workspace):
+        shared = {**vars(sampling), "seed": seed, "max_tokens": 30}
+        auto = Generation(workspace, prompt, Options(drafter="auto", **shared)).completion()
+        assert auto.tokens == Generation(baseline, prompt, Options(drafter="none", **shared)).completion().tokens
+        sources.update(source for source, count in auto.stats.accepted_from.items() if count)
+
+    check()
+    assert sources == {"draft", "runner_up", "lookup"}
