@@ -1,0 +1,43 @@
+"""`python -m minispec.demo`: plain and speculative decoding, side by side."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from minispec.cli.flags import DecodeFlags, ModelFlags, command, prompt_argument
+from minispec.cli.terminal import new_app, note, run
+from minispec.errors import MinispecError
+
+
+def demo(
+    models: ModelFlags,
+    decoding: DecodeFlags,
+    prompt: Annotated[str | None, Argument(metavar="[PROMPT]", help="The prompt, or - for standard input.")] = None,
+    step: Annotated[bool, Option("--step", help="Advance one round for each key press.")] = False,
+) -> None:
+    """Decode 96 tokens plainly, then with the lab's method, then with auto, and compare."""
+    options = decoding.options(max_tokens=96)
+    if options.drafter == "none":
+        raise MinispecError("the demo compares a drafter with plain decoding; for that alone, use minispec generate")
+    text = None if prompt is None else prompt_argument(prompt)
+    from minispec.cli.tour import Tour
+    from minispec.model.hub import HubUnreachableError
+
+    try:
+        pair = models.open()
+    except HubUnreachableError as error:
+        if models.target is not None or models.draft is not None:
+            raise
+        note(f"{error}. Using the bundled tiny pair instead.")
+        pair = ModelFlags("tiny", backend=models.backend, threads=models.threads).open()
+    Tour(pair, text, options).run(step)
+
+
+def main() -> None:
+    app = new_app()
+    app.command()(command(demo))
+    run(app, "python -m minispec.demo")
+
+
+if __name__ == "__main__":
+    main()

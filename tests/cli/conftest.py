@@ -1,0 +1,29 @@
+import io
+import sys
+from typing import NamedTuple
+
+import pytest
+
+from minispec import demo
+from minispec.cli.main import main
+
+
+class Result(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Run a command in this process. `demo` stands for `python -m minispec.demo`."""
+
+    def run(*arguments, stdin=b""):
+        is_demo = arguments[:1] == ("demo",)
+        monkeypatch.setattr(sys, "argv", ["minispec", *map(str, arguments[is_demo:])])
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
+        with pytest.raises(SystemExit) as exit_:
+            (demo.main if is_demo else main)()
+        return Result(exit_.value.code, *capsys.readouterr())
+
+    return run
