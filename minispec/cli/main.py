@@ -6,6 +6,7 @@ import typer
 
 import minispec
 from minispec.cli.audit import audit
+from minispec.cli.bench import bench
 from minispec.cli.flags import command
 from minispec.cli.generate import generate
 from minispec.cli.lab import lab
@@ -27,6 +28,6 @@ def _root(
 def main() -> None:
     app = new_app()
     app.callback()(_root)
-    for function in (generate, lab, audit):
+    for function in (generate, lab, audit, bench):
         app.command()(command(function))
     run(app, "minispec")
