@@ -1,0 +1,110 @@
+import json
+import signal
+import subprocess
+import sys
+
+import pytest
+
+import minispec
+from minispec.cli.terminal import printable
+from minispec.text.ending import Ending
+from tests.support import TINY_TARGET, offline_environment
+
+TINY = ("generate", "--pair", "tiny", "--backend", "cpu", "--max-tokens", "12")
+
+
+def lines(result):
+    assert result.status == 0, result.err
+    return [json.loads(line) for line in result.out.splitlines()]
+
+
+def test_json_has_a_line_for_each_sample_of_each_prompt_in_order(cli, tmp_path):
+    (tmp_path / "p.jsonl").write_text('{"prompt": "ROMEO:"}\n{"turns": ["import os"]}\n')
+    sampled = (*TINY, "--json", "--temperature", 1)
+    found = lines(cli(*sampled, "--prompts", tmp_path / "p.jsonl", "--samples", 2, "--seed", 7))
+    singles = [lines(cli(*sampled, prompt, "--seed", seed))[0] for prompt in ("ROMEO:", "import os") for seed in (7, 8)]
+    assert [line["tokens"] for line in found] == [line["tokens"] for line in singles]
+    assert found[0].keys() >= {"prompt_tokens", "tokens", "text", "finish_reason", "stats"}
+    figures = {"ttft_s", "decode_tokens_per_s", "rounds", "drafted", "examined", "accepted", "acceptance_rate"}
+    assert found[0]["stats"].keys() >= figures
+
+
+def test_only_the_text_goes_to_stdout_and_a_chosen_seed_to_stderr(cli):
+    result = cli(*TINY, "-", "--temperature", 1, stdin=b"\xef\xbb\xbfROMEO:\r\n")
+    again = cli(*TINY, "ROMEO:\n", "--temperature", 1, "--json", "--seed", result.err.removeprefix("seed "))
+    assert result.out == lines(again)[0]["text"] + "\n"
+
+
+def test_k_without_a_drafter_means_the_labs_method(cli):
+    stats = lines(cli(*TINY, "ROMEO:", "--json", "-k", 3))[0]["stats"]
+    assert stats["drafted"] == 3 * stats["rounds"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ([], "exactly one of"),
+        (["a", "--prompts", "b"], "exactly one of"),
+        (["--prompts", "nowhere.jsonl"], "nowhere.jsonl: No such file"),
+        (["a", "--target", "/no/such/folder"], "/no/such/folder"),
+        (["a", "--target", TINY_TARGET / "config.json"], "is a file"),
+        (["a", "--target", TINY_TARGET, "--drafter", "model"], "no draft model"),
+        (["a", "--pair", "huge"], "--pair"),
+        (["a", "--backend", "tpu"], "--backend"),
+        (["a", "--threads", "0"], "--threads"),
+        (["a", "--samples", "0"], "--samples"),
+        (["a", "--temperature", "nan"], "--temperature"),
+        (["a", "-k", "five"], "-k"),
+        (["a", "--drafter", "auto", "--verifier", "block"], "--verifier"),
+        (["a", "--colour\x1b[2J"], "--colour"),
+        (["word " * 3000], "context of 2048"),
+        (["-"], "UTF-8"),
+    ],
+    ids=range(16),
+)
+def test_a_mistake_is_one_line_that_names_it_with_status_2(cli, arguments, cause):
+    status, out, err = cli(*TINY, *arguments, stdin=b"caf\xe9")
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert cause in err
+    assert "\x1b" not in err
+
+
+def test_a_bad_prompt_is_named_by_its_line_before_anything_is_generated(cli, tmp_path):
+    (tmp_path / "p.jsonl").write_text('{"prompt": "fine"}\n' + json.dumps({"prompt": "word " * 3000}))
+    status, out, err = cli(*TINY, "--prompts", tmp_path / "p.jsonl")
+    assert (status, out) == (2, "")
+    assert "line 2: the prompt is too long" in err
+
+
+def test_control_characters_are_spelt_out_on_a_terminal_and_kept_in_a_pipe(cli, monkeypatch):
+    push = Ending.push
+    monkeypatch.setattr(Ending, "push", lambda self, token: push(self, token) + "\x1b[2J")
+    assert "\x1b[2J" in cli(*TINY, "a").out
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    assert "\x1b" not in cli(*TINY, "a").out
+    assert printable("a\r\x07\x9b\x7f\n\té") == "a\\x0d\\x07\\x9b\\x7f\n\té"
+
+
+@pytest.mark.parametrize("ending", ["closed pipe", "ctrl-c"])
+def test_an_interruption_is_quiet_and_keeps_what_was_written(tmp_path, ending):
+    command = [sys.executable, "-m", "minispec", *TINY, "a", "--json", "--samples", "100000"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    heeds_ctrl_c = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}  # a background job doesn't
+    with subprocess.Popen(command, env=offline_environment(tmp_path), **pipes, **heeds_ctrl_c) as process:
+        written = [process.stdout.readline()]
+        if ending == "closed pipe":
+            process.stdout.close()
+        else:
+            process.send_signal(signal.SIGINT)
+            written += process.stdout.readlines()
+        assert process.stderr.read().strip() == b""
+    assert process.returncode == (0 if ending == "closed pipe" else 130)
+    assert all(len(json.loads(line)["tokens"]) == 12 for line in written)
+
+
+def test_help_and_version_import_nothing_heavy(cli, tmp_path):
+    command = [sys.executable, "-X", "importtime", "-m", "minispec", "generate", "--help"]
+    result = subprocess.run(command, env=offline_environment(tmp_path), capture_output=True, text=True)
+    assert "--drafter" in result.stdout
+    assert not any(name in result.stderr for name in ("numpy", "numba", "huggingface_hub", "matplotlib"))
+    assert cli("--version") == (0, f"minispec {minispec.__version__}\n", "")

@@ -1,0 +1,141 @@
+"""Checkpoints as they really come, and as they really break."""
+
+import json
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+
+from minispec import MinispecError
+from minispec.model.cache import Reader
+from minispec.model.checkpoint import INDEX, WEIGHTS
+from minispec.model.config import read_config
+from minispec.ops.arrays import Ops
+from minispec.pair import Pair
+from tests.support import TINY_DRAFT, copy_model, edit_json, random_checkpoint
+
+DOWN = "model.layers.1.mlp.down_proj.weight"
+
+
+def logits(folder):
+    return Reader(Pair(str(folder), None, "cpu").target).score([5, 900, 31, 77], 4)
+
+
+def rewrite(folder, change):
+    save_file(change(load_file(folder / WEIGHTS)), folder / WEIGHTS)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return copy_model(tmp_path / "my model [v2]")
+
+
+def test_shards_are_those_that_the_index_names_whatever_lies_beside_them(folder):
+    tensors = load_file(folder / WEIGHTS)
+    files = {name: f"part-{i % 3}.safetensors" for i, name in enumerate(tensors)}
+    for file in set(files.values()):
+        save_file({name: tensors[name] for name in tensors if files[name] == file}, folder / file)
+    (folder / INDEX).write_text(json.dumps({"weight_map": files}))
+    (folder / WEIGHTS).unlink()
+    save_file({DOWN: np.zeros_like(tensors[DOWN])}, folder / "stray.safetensors")
+    assert np.array_equal(logits(folder), logits(TINY_DRAFT))
+
+    (folder / "part-1.safetensors").unlink()
+    with pytest.raises(MinispecError, match="part-1.safetensors is missing"):
+        logits(folder)
+
+
+def test_tensors_of_mixed_types_are_not_rounded_to_one(folder):
+    rewrite(folder, lambda tensors: {n: t.astype(np.float32) if "k_proj" in n else t for n, t in tensors.items()})
+    assert np.array_equal(logits(folder), logits(TINY_DRAFT))
+
+
+def test_an_untied_output_matrix_is_used(folder):
+    rewrite(folder, lambda tensors: tensors | {"lm_head.weight": -tensors["model.embed_tokens.weight"]})
+    edit_json(folder / "config.json", tie_word_embeddings=False)
+    assert np.array_equal(logits(folder), -logits(TINY_DRAFT))
+
+
+def test_json_files_saved_with_a_byte_order_mark_and_crlf_read_the_same(folder):
+    for path in folder.glob("*.json"):
+        path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
+    assert np.array_equal(logits(folder), logits(TINY_DRAFT))
+
+
+def test_rope_settings_mean_the_same_in_every_spelling(tmp_path):
+    scaling = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 64}
+    spellings = [
+        {"rope_parameters": {"rope_type": "llama3", "rope_theta": 500.0, **scaling}},
+        {"rope_parameters": None, "rope_theta": 500, "rope_scaling": {"rope_type": "llama3", **scaling}},
+        {"rope_parameters": None, "rope_theta": 500, "rope_scaling": {"type": "llama3", **scaling}},
+    ]
+    for i, spelling in enumerate(spellings):
+        frequencies = read_config(copy_model(tmp_path / str(i), **spelling)).frequencies
+        np.testing.assert_allclose(frequencies[[0, 3, 15]], [1, 0.236943, 500 ** (-30 / 32) / 8], rtol=1e-4)
+
+
+def test_the_generation_config_has_the_full_list_of_end_ids(folder):
+    edit_json(folder / "generation_config.json", eos_token_id=[0, 7])
+    assert read_config(folder).eos == {0, 7}
+    (folder / "generation_config.json").unlink()
+    assert read_config(folder).eos == {0}
+
+
+def config(**changes):
+    return lambda folder: edit_json(folder / "config.json", **changes)
+
+
+def tensor(change):
+    return lambda folder: rewrite(folder, lambda tensors: tensors | {DOWN: change(tensors[DOWN])})
+
+
+def truncate(name):
+    return lambda folder: (folder / name).write_bytes((folder / name).read_bytes()[:-100])
+
+
+BREAKAGES = {
+    "model.safetensors is truncated": truncate(WEIGHTS),
+    "config.json is truncated": truncate("config.json"),
+    "tokenizer.json is truncated": truncate("tokenizer.json"),
+    "tokenizer.json: No such file": lambda folder: (folder / "tokenizer.json").unlink(),
+    f"{DOWN} is missing": lambda folder: rewrite(folder, lambda ts: {n: t for n, t in ts.items() if n != DOWN}),
+    "lm_head.weight is missing": config(tie_word_embeddings=False),
+    f"{DOWN} has the shape": tensor(lambda t: t[:-1]),
+    "stored as I8": tensor(lambda t: t.astype(np.int8)),
+    "NaN": tensor(lambda t: np.full_like(t, np.nan)),
+    "architecture 'gpt2'": config(model_type="gpt2"),
+    "architecture 'LlamaForSequenceClassification'": config(architectures=["LlamaForSequenceClassification"]),
+    "RoPE type 'yarn'": config(rope_scaling={"type": "yarn", "factor": 4}),
+    "quantised": config(quantization_config={"quant_method": "gptq"}),
+    "sliding-window": config(use_sliding_window=True),
+    "hidden_act 'gelu'": config(hidden_act="gelu"),
+    "hidden_size is '96'": config(hidden_size="96"),
+    "pickle": lambda folder: (folder / WEIGHTS).rename(folder / "pytorch_model.bin"),
+    "outside its folder": lambda folder: (folder / INDEX).write_text('{"weight_map": {"a": "../b.safetensors"}}'),
+}
+
+
+@pytest.mark.parametrize("cause", BREAKAGES)
+def test_a_broken_checkpoint_gets_one_line_that_names_the_cause(folder, cause):
+    BREAKAGES[cause](folder)
+    with pytest.raises(MinispecError) as error:
+        logits(folder)
+    assert cause in str(error.value).replace(str(folder), "")
+    assert "\n" not in str(error.value)
+
+
+def test_a_model_too_large_for_memory_is_refused_before_it_is_read(monkeypatch):
+    monkeypatch.setattr(Ops, "free_bytes", lambda self: 1000)
+    with pytest.raises(MinispecError, match="doesn't fit in memory"):
+        logits(TINY_DRAFT)
+
+
+def test_a_vocabulary_smaller_than_the_tokenizers_is_refused(tmp_path):
+    with pytest.raises(MinispecError, match="vocabulary of 2000 tokens, but the tokenizer has 2048"):
+        logits(random_checkpoint(tmp_path / "model", vocab_size=2000))
+
+
+def test_code_that_comes_with_a_checkpoint_is_not_run(folder):
+    (folder / "modeling.py").write_text("raise SystemExit('run')")
+    edit_json(folder / "config.json", auto_map={"AutoModelForCausalLM": "modeling.Model"})
+    assert np.array_equal(logits(folder), logits(TINY_DRAFT))

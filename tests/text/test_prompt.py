@@ -1,0 +1,75 @@
+import json
+
+import pytest
+
+from minispec import MinispecError, Options
+from minispec.pair import Pair
+from tests.support import TINY_DRAFT, chat_model, copy_model
+
+END = "<|endoftext|>"
+
+
+def opened(folder):
+    return Pair(str(folder), None, "numpy")
+
+
+@pytest.fixture(scope="module")
+def chat(tmp_path_factory):
+    return opened(chat_model(tmp_path_factory.mktemp("chat") / "model", TINY_DRAFT))
+
+
+@pytest.mark.parametrize("text", ["", f"a{END}b", f"<|endof{END}text|>", "{{ 7 * 7 }} {% raw %}"])
+def test_what_a_user_writes_stays_text_in_the_template(chat, text):
+    ids = chat.encode(text, Options(system=text))
+    assert chat.tokenizer.decode(ids) == f"system:\n{text}{END}user:\n{text}{END}assistant:\n"
+    assert ids.count(0) == 2  # the template's own
+
+
+def test_a_special_token_counts_only_in_a_prompt_that_is_declared_raw(chat):
+    assert chat.encode(END, Options(raw=True)) == [0]
+    assert 0 not in opened(TINY_DRAFT).encode(END, Options())
+
+
+@pytest.mark.parametrize("listed", [False, True])
+def test_a_template_may_be_in_the_tokenizer_config_and_name_its_tokens(tmp_path, listed):
+    folder, source = copy_model(tmp_path / "model"), "{{ bos_token }}{{ messages[0].content | trim }}"
+    template = [{"name": "tool_use", "template": ""}, {"name": "default", "template": source}] if listed else source
+    (folder / "tokenizer_config.json").write_text(
+        json.dumps({"chat_template": template, "bos_token": {"content": END}})
+    )
+    pair = opened(folder)
+    assert pair.encode(" hi ", Options()) == [0, *pair.tokenizer.encode("hi")]
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("{{ raise_exception('roles must alternate') }}", "roles must alternate"),
+        ("{{ messages.__class__.__mro__ }}", "unsafe"),
+        ("{% if %}", "Expected an expression"),
+    ],
+)
+def test_a_template_that_fails_or_reaches_out_of_its_sandbox_is_an_error(tmp_path, source, cause):
+    folder = copy_model(tmp_path / "model")
+    (folder / "chat_template.jinja").write_text(source)
+    with pytest.raises(MinispecError, match=f"chat template .* failed: .*{cause}"):
+        opened(folder).encode("hi", Options())
+
+
+@pytest.mark.parametrize(
+    ("prompt", "options", "cause"),
+    [
+        ("", {"raw": True}, "empty"),
+        ("\udcff", {}, "valid Unicode"),
+        ("\x01" * 2048, {"raw": True}, "context of 2048"),
+        (" " * 10_000_000, {}, "context of 2048"),
+        ("hi", {"raw": True, "system": "x"}, "needs a chat template"),
+        ([], {}, "one or more messages"),
+        (b"hi", {}, "must be a string"),
+        ([{"role": "user", "content": "a"}, {"role": "user"}], {}, "message 2"),
+    ],
+    ids=range(8),
+)
+def test_a_bad_prompt_is_refused_with_its_cause(chat, prompt, options, cause):
+    with pytest.raises(MinispecError, match=cause):
+        chat.encode(prompt, Options(**options))
