@@ -4,6 +4,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 from threadpoolctl import threadpool_limits
 
+from minispec.auto.meter import Meter
+from minispec.auto.planner import Planner
 from minispec.ops.choose import choose
 from minispec.pair import Pair, names
 
@@ -25,6 +27,16 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("backend", backends, scope="module")
     if "tuned_backend" in metafunc.fixturenames:
         metafunc.parametrize("tuned_backend", [name for name in backends if name in ("cpu", "cuda")], scope="module")
+
+
+@pytest.fixture
+def steady_clock(monkeypatch):
+    """In a `favourable_workspace`, everything takes just as long as the planner believes."""
+    observe = Planner.observe
+    monkeypatch.setattr(
+        Planner, "observe", lambda self, tokens, *_: observe(self, tokens, self._pass, self._pass + self._spent)
+    )
+    monkeypatch.setattr(Meter, "record_draft_step", lambda self, seconds: None)
 
 
 @cache

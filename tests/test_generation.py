@@ -9,6 +9,8 @@ from minispec.generation import Generation, Workspace
 from minispec.pair import Pair
 from tests.support import TINY_TARGET, copy_model, edit_json, favourable_workspace, random_checkpoint
 
+pytestmark = pytest.mark.usefixtures("steady_clock")
+
 PROMPT = "def area(self, width, height):\n    return width * height\n\ndef area(self, width,"
 METHODS = {
     "model": {"drafter": "model"},

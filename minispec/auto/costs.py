@@ -48,6 +48,7 @@ def calibrate(target: Transformer, draft: Transformer | None, tokenizer: Tokeniz
     noisy = seconds[: len(TIMED_ROWS)]
     rising = (np.maximum.accumulate(noisy) + np.minimum.accumulate(noisy[::-1])[::-1]) / 2
     rows = np.interp(np.arange(1, MOST_ROWS + 1), TIMED_ROWS, rising / rising[0])
+    rows[1:-1] = np.convolve(rows, [0.25, 0.5, 0.25], "valid")  # or the planner would shun a count for its bad luck
     step = float(rising[0]) * weights / timed_weights
 
     # A cached token is read like float32 weights, twice the usual size, and multiplied by each row.

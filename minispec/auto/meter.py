@@ -36,7 +36,7 @@ class Meter:
             self._suspect = (guesses, cost, seconds)
         elif self._surcharge:  # which goes again if it was only a hiccup
             self._reprice(guesses, cost, seconds)
-        # For the same reason, the unit rises slowly and falls at once.
+        # A slow pass may be a hiccup, so the unit rises slowly and falls at once.
         self.unit_seconds = min(seconds / cost, 1.15 * self.unit_seconds)
 
     def _reprice(self, guesses: int, cost: float, seconds: float) -> None:

@@ -65,10 +65,11 @@ def test_hostile_trees_never_change_the_text(tuned_ops):
     assert max(accepted) >= 3
 
 
-def test_the_real_planner_never_changes_the_text_on_any_thread_count(tuned_tiny, monkeypatch):
+def test_the_real_planner_never_changes_the_text_on_any_thread_count(tuned_tiny, monkeypatch, steady_clock):
     monkeypatch.setattr(backend, "THREADED_BYTES", 0)
     baseline, sources = Workspace(tuned_tiny), set()
     workspaces = [favourable_workspace(Pair(*names("tiny"), tuned_tiny.ops.name, threads)) for threads in (1, 3)]
+    workspaces.append(favourable_workspace(tuned_tiny, agreement=0.0))  # lookup alone
 
     @settings(max_examples=20)
     @given(SAMPLINGS, SEEDS, st.sampled_from(["ROMEO:\n", "x = [1, 2]\ny = [1, 2]\nz"]), st.sampled_from(workspaces))

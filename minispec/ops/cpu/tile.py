@@ -16,7 +16,10 @@ from numba.extending import intrinsic
 
 from minispec.ops.cpu.jit import BLOCK, FEATURES, PANEL, WIDTH
 
-PREFETCH = 4096  # bytes ahead; the hardware's own prefetcher falls behind once there are several rows
+L1, L2 = 3, 2  # LLVM's names for where a prefetch lands
+# (bytes ahead, cache). With few rows the loop mostly waits for memory, and one stage reads fastest.
+# With more, arithmetic fills the core's queues, and a far stage keeps memory busy meanwhile.
+PREFETCH_FEW_ROWS, PREFETCH_MANY_ROWS = [(4096, L1)], [(512, L1), (8192, L2)]
 ITEM_BYTES = {"bfloat16": 2, "float16": 2, "float32": 4, "int8": 1}
 
 I8, I16, I32, I64, F32 = ir.IntType(8), ir.IntType(16), ir.IntType(32), ir.IntType(64), ir.FloatType()
@@ -65,8 +68,9 @@ def _emit_rows(b: ir.IRBuilder, kind: str, rows: int, args: list[Value]) -> None
     starts = [b.add(x, b.mul(x_stride, I64(r))) for r in range(rows)]
     with cgutils.for_range(b, depth) as loop:
         offset = b.mul(loop.index, I64(step))
-        for line in range(0, step, 64):
-            b.call(prefetch, [_at(b, panel, b.add(offset, I64(PREFETCH + line)), I8), I32(0), I32(3), I32(1)])
+        for ahead, level in PREFETCH_FEW_ROWS if rows < 3 else PREFETCH_MANY_ROWS:
+            for line in range(ahead, ahead + step, 64):
+                b.call(prefetch, [_at(b, panel, b.add(offset, I64(line)), I8), I32(0), I32(level), I32(1)])
         weights = _widen(b, kind, panel, offset)
         for start, pair in zip(starts, sums, strict=True):
             value = b.insert_element(FLOATS(None), b.load(_at(b, start, b.mul(loop.index, I64(4)), F32)), I32(0))
