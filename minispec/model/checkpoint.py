@@ -1,10 +1,11 @@
 """A folder of Hugging Face safetensors: checked from its headers, then read a tensor at a time."""
 
+import json
 import math
 from pathlib import Path
 from typing import NamedTuple
 
-import ml_dtypes  # noqa: F401  (lets safetensors return bfloat16)
+import ml_dtypes
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
@@ -14,13 +15,14 @@ from minispec.model.config import Config, read_config
 
 WEIGHTS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
-ITEM_BYTES = {"BF16": 2, "F16": 2, "F32": 4}
+DTYPES: dict[str, np.dtype] = {"BF16": np.dtype(ml_dtypes.bfloat16), "F16": np.dtype("<f2"), "F32": np.dtype("<f4")}
 
 
 class Header(NamedTuple):
     file: Path
     shape: tuple[int, ...]
     dtype: str
+    offset: int
 
 
 class Checkpoint:
@@ -32,7 +34,7 @@ class Checkpoint:
             if name not in stored:
                 raise MinispecError(f"{folder}: the tensor {name} is missing")
             header = self._headers[name] = stored[name]
-            if header.dtype not in ITEM_BYTES:
+            if header.dtype not in DTYPES:
                 raise MinispecError(
                     f"{folder}: {name} is stored as {header.dtype}; "
                     "use a checkpoint in bfloat16, float16 or float32, not a quantised one"
@@ -40,12 +42,12 @@ class Checkpoint:
             if header.shape != shape:
                 raise MinispecError(f"{folder}: {name} has the shape {header.shape}, but config.json implies {shape}")
         self.parameters = sum(math.prod(header.shape) for header in self._headers.values())
-        self.bytes = sum(math.prod(header.shape) * ITEM_BYTES[header.dtype] for header in self._headers.values())
+        self.bytes = sum(math.prod(h.shape) * DTYPES[h.dtype].itemsize for h in self._headers.values())
 
     def tensor(self, name: str) -> np.ndarray:
-        # A file left open would keep every page read so far in memory, beside the packed copy.
-        with safe_open(self._headers[name].file, "numpy") as file:
-            return file.get_tensor(name)
+        """Mapped, not copied, so that threads can pack it straight from the file. Dropping it frees its pages."""
+        file, shape, dtype, offset = self._headers[name]
+        return np.asarray(np.memmap(file, DTYPES[dtype], "c", offset, shape))
 
 
 def tensor_shapes(config: Config) -> dict[str, tuple[int, ...]]:
@@ -97,10 +99,12 @@ def no_weights(model: str, wanted: str, present: list[str]) -> MinispecError:
 
 
 def _headers(path: Path) -> dict[str, Header]:
+    """safetensors checks the file, but doesn't tell where a tensor lies. The JSON that opens the file does."""
     try:
-        with safe_open(path, "numpy") as file:
-            slices = {name: file.get_slice(name) for name in file.keys()}  # noqa: SIM118  (not a dict)
-            return {name: Header(path, tuple(s.get_shape()), s.get_dtype()) for name, s in slices.items()}
+        with safe_open(path, "numpy") as checked, path.open("rb") as file:
+            entries = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+            named, start = {name: entries[name] for name in checked.keys()}, file.tell()  # noqa: SIM118  (not a dict)
+        return {n: Header(path, tuple(e["shape"]), e["dtype"], start + e["data_offsets"][0]) for n, e in named.items()}
     except SafetensorError as error:
         raise MinispecError(f"{path} is truncated or damaged ({error}); download it again") from None
     except (OSError, MemoryError) as error:
