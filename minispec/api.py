@@ -6,7 +6,7 @@ from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 
 from minispec.errors import MinispecError
-from minispec.generation import Generation, Workspace
+from minispec.generation import Generation, Workspace, calibration_of
 from minispec.options import Options
 from minispec.pair import Name, Pair, names
 from minispec.records import Completion, Token
@@ -30,7 +30,8 @@ class Engine:
 
     def __init__(self, pair: Pair) -> None:
         self._pair = pair
-        self._idle = [Workspace(pair)]
+        self._calibration = calibration_of(pair)
+        self._idle = [Workspace(pair, self._calibration)]
         self._idle[0].target  # noqa: B018  (loads the weights now, so that an error comes from `load`)
         self._lock = threading.Lock()
 
@@ -51,7 +52,7 @@ class Engine:
         if not isinstance(options, Options | None):
             raise MinispecError(f"options must be a minispec.Options, not {type(options).__name__}")
         with self._lock:  # so that two first requests don't each load the draft
-            workspace = self._idle.pop() if self._idle else Workspace(self._pair)
+            workspace = self._idle.pop() if self._idle else Workspace(self._pair, self._calibration)
             try:
                 generation = Generation(workspace, prompt, options or Options())
             except MinispecError:

@@ -2,10 +2,10 @@
 
 import secrets
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from time import perf_counter
 
 from minispec.auto.costs import Costs, calibrate
@@ -40,11 +40,17 @@ def _enough_memory() -> Iterator[None]:
         raise MinispecError("the KV cache for this text doesn't fit in memory; use a shorter text") from None
 
 
+def calibration_of(pair: Pair) -> Callable[[], Costs]:
+    """It measures when first called, and so can be shared by all of a pair's workspaces."""
+    return cache(lambda: calibrate(pair.target, pair.int8_draft if pair.draft_name else None, pair.tokenizer))
+
+
 class Workspace:
     """The caches that one generation at a time works in. The next reuses what it shares with them."""
 
-    def __init__(self, pair: Pair) -> None:
+    def __init__(self, pair: Pair, calibration: Callable[[], Costs] | None = None) -> None:
         self.pair = pair
+        self._calibration = calibration or calibration_of(pair)
 
     @cached_property
     def target(self) -> Reader:
@@ -60,8 +66,7 @@ class Workspace:
 
     @cached_property
     def costs(self) -> Costs:
-        draft = self.int8_draft
-        return calibrate(self.pair.target, None if draft is None else draft.model, self.pair.tokenizer)
+        return self._calibration()
 
     def clear(self) -> None:
         """Forget every text, as a timed run must."""
@@ -86,7 +91,8 @@ class Workspace:
         drafter: Drafter = LookupDrafter(self.pair.vocabulary, xp=self.pair.ops.xp)
         if method == "model":
             drafter = ModelDrafter(self.draft, sampling)
-        k, rule = options.k or DEFAULT_K, RULES[options.verifier or "token"]
+        k = min(options.k or DEFAULT_K, max(options.max_tokens, 64))  # a huge K mustn't draft far past the limit
+        rule = RULES[options.verifier or "token"]
         return speculative(self.target, drafter, prompt, sampling, Chance(seed), k, rule)
 
 

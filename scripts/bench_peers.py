@@ -25,6 +25,7 @@ from unittest.mock import patch
 
 from typer import Argument, Option
 
+from minispec.auto.costs import calibrate
 from minispec.cli.bench import compare
 from minispec.cli.flags import Json, ModelFlags, command
 from minispec.cli.terminal import new_app, note, run
@@ -116,7 +117,8 @@ def transformers(pair: Pair, dtype: str, assisted: bool, threads: int, encode: E
 
 def auto_without(technique: str, workspace: Workspace, options: Options) -> Method:
     if technique == "int8":
-        workspace = Workspace(workspace.pair)
+        pair = workspace.pair
+        workspace = Workspace(pair, lambda: calibrate(pair.target, pair.draft, pair.tokenizer))
         workspace.int8_draft = workspace.draft
     auto = our_method(workspace, options, "auto")
 

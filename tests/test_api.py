@@ -1,4 +1,6 @@
 import math
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -76,6 +78,19 @@ def test_calls_from_several_threads_each_get_their_own_text(engine):
     with ThreadPoolExecutor(4) as pool:
         together = list(pool.map(lambda request: engine.generate(*request).tokens, requests))
     assert together == [engine.generate(*request).tokens for request in requests]
+
+
+def test_a_thread_that_outlives_the_main_one_finishes_its_text():
+    program = """
+import threading, minispec
+engine = minispec.load("tiny", backend="cpu", threads=2)
+def late():
+    threading.main_thread().join()
+    print(len(engine.generate("ROMEO:", minispec.Options(drafter="none", max_tokens=5)).tokens))
+threading.Thread(target=late).start()
+"""
+    result = subprocess.run([sys.executable, "-c", program], cwd=TINY_TARGET.parents[1], capture_output=True, text=True)
+    assert result.stdout == "5\n", result.stderr
 
 
 def test_a_target_alone_has_lookup_and_auto_but_no_model_drafter():

@@ -100,6 +100,10 @@ def test_a_target_that_drafts_for_itself_has_every_guess_accepted(tuned_backend)
     assert (stats.rounds, stats.drafted, stats.examined, stats.accepted) == (3, 9, 9, 9)
 
 
+def test_a_huge_k_doesnt_draft_to_the_end_of_the_context(tiny):
+    assert complete(tiny, "model", k=10**9, max_tokens=2).stats.drafted == 64
+
+
 def test_figures_that_are_undefined_are_none(tiny):
     completion = complete(tiny, "model", max_tokens=1)
     assert (completion.stats.decode_tokens_per_s, completion.stats.acceptance_rate, completion.seed) == (None,) * 3

@@ -48,6 +48,8 @@ def run(app: typer.Typer, name: str) -> NoReturn:
         sys.exit(130)
     except BrokenPipeError:  # the reader has all that it wants; keep Python's last flush quiet too
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:  # a full disk, say
+        _fail(str(error))
     sys.exit(0)
 
 

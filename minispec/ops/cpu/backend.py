@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 
 import numpy as np
@@ -130,8 +131,9 @@ class CpuOps(Ops):
         """Helpers hold on to the `memory` that the calls point into, in case Ctrl-C leaves them alone."""
         player, counters = compiled(play), new_counters(calls)
         if work >= THREADED_BYTES:
-            for _ in range(self.threads - 1):
-                self._helpers.submit(lambda _: player(calls, counters), memory)
+            with suppress(RuntimeError):  # the pool closes with the main thread; any other then plays alone
+                for _ in range(self.threads - 1):
+                    self._helpers.submit(lambda _: player(calls, counters), memory)
         player(calls, counters)
 
     def _empty(self, rows: int, columns: int) -> Array:
