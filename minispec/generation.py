@@ -58,11 +58,7 @@ class Workspace:
 
     @cached_property
     def draft(self) -> Reader:
-        return Reader(self.pair.draft)
-
-    @cached_property
-    def int8_draft(self) -> Reader | None:
-        return None if self.pair.draft_name is None else Reader(self.pair.int8_draft)
+        return Reader(self.pair.int8_draft)
 
     @cached_property
     def costs(self) -> Costs:
@@ -86,7 +82,7 @@ class Workspace:
         if method == "auto":
             unread = len(prompt) - shared_prefix(self.target.tokens, prompt)
             request = Request(sampling, seed, self.pair.config.eos, unread)
-            planner = Planner(self.costs, self.int8_draft, request)
+            planner = Planner(self.costs, self.draft if self.pair.draft_name else None, request)
             return coupled(self.target, planner, prompt, sampling, seed, end)
         drafter: Drafter = LookupDrafter(self.pair.vocabulary, xp=self.pair.ops.xp)
         if method == "model":

@@ -78,12 +78,14 @@ class Pair:
 
     @cached_property
     def draft(self) -> Transformer:
-        """The draft as it is stored, so that the lab's q is the checkpoint's own."""
+        """The draft as it is stored."""
         return self._load(*self.require_draft())
 
     @cached_property
     def int8_draft(self) -> Transformer:
-        """The draft for `auto`, rounded where the backend gains from it."""
+        """The draft that decoding uses, rounded where the backend gains from it."""
+        if self.draft_name == self.target_name:
+            return self.target  # so that q is p exactly, as someone who tries this expects
         return self._load(*self.require_draft(), int8=True) if self.ops.tuned else self.draft
 
     def require_draft(self) -> tuple[str, Checkpoint]:

@@ -32,6 +32,7 @@ from minispec.cli.terminal import new_app, note, run
 from minispec.errors import MinispecError
 from minispec.generation import Workspace
 from minispec.lab.bench import METHODS, Method, Timing, our_method
+from minispec.model.cache import Reader
 from minispec.model.hub import locate
 from minispec.ops.choose import default_threads
 from minispec.options import Options
@@ -119,7 +120,7 @@ def auto_without(technique: str, workspace: Workspace, options: Options) -> Meth
     if technique == "int8":
         pair = workspace.pair
         workspace = Workspace(pair, lambda: calibrate(pair.target, pair.draft, pair.tokenizer))
-        workspace.int8_draft = workspace.draft
+        workspace.draft = Reader(pair.draft)
     auto = our_method(workspace, options, "auto")
 
     def complete(prompt: str) -> Timing:

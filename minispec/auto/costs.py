@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import dataclass, replace
+from time import perf_counter
 
 import numpy as np
 
@@ -41,8 +42,7 @@ def calibrate(target: Transformer, draft: Transformer | None, tokenizer: Tokeniz
     timed = Reader(replace(target, layers=target.layers[:depth]))
     passes = [(timed, rows) for rows in TIMED_ROWS]
     if draft is not None:
-        reader = Reader(draft)
-        passes += [(reader, MOST_ROWS), (reader, 1)]
+        passes += [(Reader(draft), 1)]
     seconds = np.array(pass_seconds(passes, [], repeats=5))
     # More rows never cost less, so a dip is noise: take the middle of the rising curves over and under it.
     noisy = seconds[: len(TIMED_ROWS)]
@@ -57,8 +57,18 @@ def calibrate(target: Transformer, draft: Transformer | None, tokenizer: Tokeniz
     cached = per_head * (2 * config.kv_heads + config.heads * row_cost * np.arange(MOST_ROWS))
     if draft is None:
         return Costs(step, rows, cached)
-    draft_step, draft_read = float(seconds[-1]) / step, float(seconds[-2]) / MOST_ROWS / step
+    draft_step, draft_read = float(seconds[-1]) / step, _reading_seconds(draft) / step
     return Costs(step, rows, cached, draft_step, draft_read, _agreement(target, draft, tokenizer))
+
+
+def _reading_seconds(draft: Transformer, tokens: int = 96) -> float:
+    """For each token of a prompt."""
+    reader, seconds = Reader(draft), []
+    for turn in range(3):
+        start = perf_counter()
+        float(reader.score([turn] * tokens)[0, 0])
+        seconds.append(perf_counter() - start)
+    return min(seconds) / tokens
 
 
 def _agreement(target: Transformer, draft: Transformer, tokenizer: Tokenizer) -> float:

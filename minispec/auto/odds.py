@@ -8,6 +8,7 @@ from minispec.sampling import Logits, Sampling, gumbel
 
 OFFERS = 4  # the draft's best token and its runners-up
 SHARPNESS = 1.25  # the target takes the draft's favourite more often than the draft's own softmax says
+REACH = 8.0  # a token this many logits under the best has no chance worth counting
 COPY_RATES = (0.0, 0.2, 0.38, 0.5, 0.6, 0.66, 0.72, 0.76, 0.8, 0.83, 0.85, 0.87, 0.9)  # by match length
 COPY_BONUS = 1.5  # added to a copied token's score in the draft's ranking, times its copy rate
 PRIOR = 4.0  # a first estimate counts as this many accepted guesses
@@ -32,9 +33,11 @@ def offers(scores: Logits, copied: int | None, match: int) -> dict[int, float]:
     """The likeliest tokens, best first, each with a first estimate. `copied` is lookup's guess."""
     if copied is not None:
         scores[copied] += COPY_BONUS * copy_rate(match)
-    weights = np.exp(SHARPNESS * np.maximum(scores - scores.max(), -30))
-    best = np.argpartition(weights, -OFFERS)[-OFFERS:] if len(weights) > OFFERS else np.argsort(weights)
-    ranked = sorted(zip((weights[best] / weights.sum()).tolist(), best.tolist(), strict=True), reverse=True)
+    top = scores.max()
+    near = np.flatnonzero(scores >= top - REACH)  # seldom more than a few hundred of the vocabulary
+    weights = np.exp(SHARPNESS * (scores[near] - top))
+    best = np.argpartition(weights, -OFFERS)[-OFFERS:] if len(near) > OFFERS else slice(None)
+    ranked = sorted(zip((weights[best] / weights.sum()).tolist(), near[best].tolist(), strict=True), reverse=True)
     return {token: estimate for estimate, token in ranked}
 
 

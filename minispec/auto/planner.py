@@ -16,12 +16,13 @@ from minispec.auto.guesses import Guess, Guesses
 from minispec.auto.meter import Meter
 from minispec.auto.odds import Odds, race
 from minispec.auto.tree import Tree
-from minispec.auto.window import SMALLEST, Window
+from minispec.auto.window import LARGEST, SMALLEST, Window
 from minispec.model.cache import Reader, shared_prefix
 from minispec.sampling import Sampling
 from minispec.theory import speedup
 
-READING = 0.03  # steps that the draft may spend on the prompt, for each token still to come
+# Steps that the draft may spend on a prompt, for each token still to come. The whole is worth more than a part.
+READING_ALL, READING_PART = 0.08, 0.03
 RESERVE = 0.1  # of the budget, kept from reading for the round that is to use it
 CAUGHT_UP = 3  # tokens that a draft step reads for the price of one
 PROMISE = 1.4  # a draft step is worth its best token, and a little more: runners-up, and going further
@@ -100,7 +101,9 @@ class Planner:
     def _view(self, window: Window, text: list[int], to_come: int) -> list[int] | None:
         """What the draft is to read. None if the text is beyond its context, or too dear to read yet."""
         read, first = self._costs.draft_read / self._step, not window.opened
-        worthwhile = max(READING * to_come, min(SMALLEST * read, 0.2 * to_come))
+        worthwhile = max(READING_PART * to_come, min(SMALLEST * read, 0.2 * to_come))
+        if len(text) <= LARGEST and len(text) * read <= READING_ALL * to_come:
+            worthwhile = len(text) * read
         available = (self._budget.stake() if first else self._budget.risk()) - RESERVE
         view = window.view(text, affordable=round(min(worthwhile, available) / read))
         if view is not None:

@@ -13,6 +13,7 @@ from minispec.lab.results import Results
 from minispec.lab.row_costs import backends, time_rows
 from minispec.lab.survey import survey
 from minispec.lab.trials import Trials
+from minispec.model.cache import Reader
 from minispec.pair import Pair
 
 
@@ -22,6 +23,7 @@ class Experiments:
     def __init__(self, pair: Pair, plan: Plan, threads: int | None) -> None:
         self._plan, self._threads = plan, threads
         self._workspace = Workspace(pair)
+        self._workspace.draft = Reader(pair.draft)  # as stored: rounding it is one of the experiments
         self._trials = Trials(self._workspace, plan)
         timed = len(plan.timed) * (1 + len(self._trials.order(0)))
         # The calls of `begin` to come. With a large target they are about equally far apart.

@@ -31,7 +31,10 @@ class Trials:
             **{name: (self._drafting_with(draft), shared) for name, draft in self._drafts.items()},
             BLOCK: (workspace, replace(shared, verifier="block")),
             LOOKUP: (workspace, replace(shared, drafter="lookup")),
-            AUTO: (workspace, replace(shared, drafter="auto", k=None)),
+            AUTO: (
+                self._drafting_with(self._drafts.get(INT8, workspace.draft)),
+                replace(shared, drafter="auto", k=None),
+            ),
         }
 
     def order(self, number: int) -> list[str]:

@@ -19,6 +19,7 @@ class Matrix(NamedTuple):
     weight: Array  # here [outputs, inputs]
     bias: Array | None  # [outputs]
     outputs: int
+    inputs: int
     scale: Array | None = None  # [outputs], for weights rounded to int8
 
 
@@ -111,7 +112,7 @@ class Ops:
 
     def pack(self, weight: np.ndarray, bias: np.ndarray | None = None, int8: bool = False) -> Matrix:
         """Take in a checkpoint's [outputs, inputs] matrix. Only a tuned backend gains from `int8`."""
-        return Matrix(self.vector(weight), None if bias is None else self.vector(bias), len(weight))
+        return Matrix(self.vector(weight), None if bias is None else self.vector(bias), *weight.shape)
 
     def new_kv(self, kv_heads: int, slots: int, head_dim: int) -> KV:
         return KV(*(self.xp.zeros((kv_heads, slots, head_dim), np.float32) for _ in range(2)))

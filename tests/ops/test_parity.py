@@ -83,3 +83,10 @@ def test_rope_and_attention_match_over_a_growing_cache(tuned_ops, heads, kv_head
         for expected, actual in zip(*results, strict=True):
             assert_close(actual, expected)
         start += n
+
+
+def test_int8_sums_dont_overflow_when_every_product_is_the_largest(tuned_ops):
+    weight, x = np.ones((3, 2001), np.float32), np.full((2, 2001), 50, np.float32)
+    x[1] = 0
+    y = tuned_ops.linear(tuned_ops.xp.asarray(x), tuned_ops.pack(weight, int8=True))
+    np.testing.assert_allclose(host(y), x @ weight.T, rtol=1e-3)

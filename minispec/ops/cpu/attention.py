@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from minispec.ops.cpu.jit import BLOCK, PANEL, helper, operand, reduction, row, share
-from minispec.ops.cpu.rowwise import F, exp
+from minispec.ops.cpu.jit import BLOCK, PANEL, helper, operand, row, share
+from minispec.ops.cpu.rowwise import F, exp, largest, sum_of
 from minispec.ops.cpu.tile import tile
 
 
@@ -44,23 +44,6 @@ def rope_and_store(operands: Any, part: int, parts: int) -> None:
 
 
 @helper
-def _largest(x: np.ndarray) -> np.float32:
-    # Integers have a maximum that vectorises. Flipping a negative float's low bits orders it like one.
-    bits, best = x.view(np.int32), np.int32(-(2**31))
-    for j in range(len(bits)):
-        best = max(best, np.int32(bits[j] ^ ((bits[j] >> 31) & 0x7FFFFFFF)))
-    return np.int32(best ^ ((best >> 31) & 0x7FFFFFFF)).view(np.float32)
-
-
-@reduction
-def _sum(x: np.ndarray) -> np.float32:
-    total = F(0)
-    for j in range(len(x)):
-        total += x[j]
-    return total
-
-
-@helper
 def _weigh(scores: np.ndarray, start: int, visible: np.ndarray) -> np.float32:
     """Turn scores into softmax weights in place, 0 for unseen rows, and return their sum.
 
@@ -73,10 +56,10 @@ def _weigh(scores: np.ndarray, start: int, visible: np.ndarray) -> np.float32:
             new[seen] = new[j]
             seen += 1
     weights = scores[: start + seen]
-    largest = _largest(weights)
+    top = largest(weights)
     for j in range(len(weights)):
-        weights[j] = exp(weights[j] - largest)
-    total = _sum(weights)
+        weights[j] = exp(weights[j] - top)
+    total = sum_of(weights)
     for j in range(len(visible) - 1, -1, -1):
         seen -= visible[j]
         new[j] = new[seen] if visible[j] else F(0)

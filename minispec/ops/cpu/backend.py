@@ -8,11 +8,10 @@ from functools import cache
 import numpy as np
 
 from minispec.ops.arrays import KV, Array, Forward, Matrix, Ops, Rows
-from minispec.ops.cpu import attention, rowwise
+from minispec.ops.cpu import attention, pairs, rowwise
 from minispec.ops.cpu.jit import PANEL, Function, compiled
 from minispec.ops.cpu.linear import lanes, linear_for, pack_panels
 from minispec.ops.cpu.tape import Tape, aligned, new_counters, play
-from minispec.ops.int8 import quantise
 
 REPLAYED_ROWS = 24  # longer passes are a prompt's, whose shapes rarely recur
 ARENA_BYTES = 32 << 20  # small matrices share allocations large enough for NumPy to ask for huge pages
@@ -37,10 +36,11 @@ class CpuOps(Ops):
         self._arena, self._arena_lock = aligned(0), threading.Lock()
 
     def embed(self, table: Matrix, tokens: Array) -> Array:
-        panels = table.weight
-        out = self._empty(len(tokens), panels.shape[1])
-        function = rowwise.EMBED[panels.itemsize]
-        self._call(function, self._parts(out), panels, tokens, out, *_embedding_tables(panels.dtype), table.scale)
+        panels, out = table.weight, self._empty(len(tokens), table.inputs)
+        if table.scale is not None:
+            self._call(pairs.embed, self._parts(out), panels, tokens, out, table.scale)
+        else:
+            self._call(rowwise.EMBED[panels.itemsize], self._parts(out), panels, tokens, out, *_tables(panels.dtype))
         return out
 
     def rms_norm(self, x: Array, gain: Array, eps: float) -> Array:
@@ -52,10 +52,14 @@ class CpuOps(Ops):
         return self.rms_norm(qkv, gains, eps)
 
     def linear(self, x: Array, matrix: Matrix, residual: Array | None = None) -> Array:
-        panels = matrix.weight
+        panels, x_scale = matrix.weight, None
+        if matrix.scale is not None:
+            rounded, x_scale = self._empty(len(x), panels.shape[1]), self._empty(len(x), 1)
+            self._call(pairs.round_rows, self._parts(x), x, rounded, x_scale)
+            x = rounded
         out = self._empty(len(x), matrix.outputs)
         parts = min(len(panels), self.threads * max(1, panels.nbytes // PART_BYTES // self.threads))
-        self._call(linear_for(panels.dtype.name), parts, x, panels, out, matrix.scale, matrix.bias, residual)
+        self._call(linear_for(panels.dtype.name), parts, x, panels, out, matrix.bias, residual, matrix.scale, x_scale)
         return out
 
     def swiglu(self, gate_up: Array) -> Array:
@@ -77,12 +81,13 @@ class CpuOps(Ops):
         return out
 
     def pack(self, weight: np.ndarray, bias: np.ndarray | None = None, int8: bool = False) -> Matrix:
-        weight, scale = quantise(weight) if int8 else (weight, None)
+        outputs, width = weight.shape
+        weight, scale = pairs.rounded(weight) if int8 else (weight, None)
         count, inputs = -(-len(weight) // PANEL), weight.shape[1]
         panels = self._allocate(count * inputs * PANEL * weight.itemsize).view(weight.dtype)
         panels = panels.reshape(count, inputs, PANEL)
         pack_panels(weight, panels)
-        return Matrix(panels, None if bias is None else self.vector(bias), len(weight), scale)
+        return Matrix(panels, None if bias is None else self.vector(bias), outputs, width, scale)
 
     def new_kv(self, kv_heads: int, slots: int, head_dim: int) -> KV:
         blocks = -(-slots // PANEL)
@@ -161,8 +166,8 @@ def _constant(value: float) -> np.ndarray:
 
 
 @cache
-def _embedding_tables(dtype: np.dtype) -> tuple[np.ndarray, np.ndarray | None]:
-    """Where each column lies in a panel, and the float32 value of every bit pattern of a narrow type."""
+def _tables(dtype: np.dtype) -> tuple[np.ndarray, np.ndarray | None]:
+    """Where each column lies in a panel, and the float32 value of every bit pattern of a 2-byte type."""
     if dtype.itemsize == 4:
         return lanes(dtype.name), None
-    return lanes(dtype.name), np.arange(256**dtype.itemsize, dtype=f"u{dtype.itemsize}").view(dtype).astype(np.float32)
+    return lanes(dtype.name), np.arange(2**16, dtype=np.uint16).view(dtype).astype(np.float32)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from minispec.ops.cpu.jit import BLOCK, PANEL, WIDTH, Function, Operand, compiled, helper, operand, row, share
+from minispec.ops.cpu.jit import BLOCK, PANEL, WIDTH, Function, compiled, helper, operand, row, share
 from minispec.ops.cpu.tile import tile
 
 PIECE = 288  # inputs transposed at a time
@@ -44,11 +44,13 @@ def _transpose(weight: np.ndarray, panels: np.ndarray, lane: np.ndarray) -> None
 
 
 @helper
-def _finish(y: np.ndarray, r: int, first: int, scale: Operand, bias: Operand, residual: Operand) -> None:
+def _finish(y: np.ndarray, r: int, first: int, operands: Any) -> None:
+    bias, residual = operand(operands, 3), operand(operands, 4)
+    scale, x_scale = operand(operands, 5), operand(operands, 6)
     if scale.rows:
-        factors = row(scale, 0)[first:]
+        factors, factor = row(scale, 0)[first:], row(x_scale, r)[0]
         for j in range(len(y)):
-            y[j] *= factors[j]
+            y[j] *= factors[j] * factor
     for extra, i in ((bias, 0), (residual, r)):
         if extra.rows:
             terms = row(extra, i)[first:]
@@ -68,9 +70,8 @@ def linear_for(kind: str) -> Function:
                 corner = out.address + top * out.stride + p * PANEL * 4
                 panel = panels.address + p * panels.stride
                 tile(kind, bottom - top, x.address + top * x.stride, x.stride, panel, x.columns, corner, out.stride)
-        scale, bias, residual = operand(operands, 3), operand(operands, 4), operand(operands, 5)
         for r in range(x.rows):
-            _finish(row(out, r)[first * PANEL : last * PANEL], r, first * PANEL, scale, bias, residual)
+            _finish(row(out, r)[first * PANEL : last * PANEL], r, first * PANEL, operands)
 
     linear.__name__ = f"linear_{kind}"
     return linear

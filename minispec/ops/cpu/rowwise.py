@@ -26,6 +26,23 @@ def exp(x: np.float32) -> np.float32:
     return series * np.int32((rounded.view(np.int32) + 127) << 23).view(np.float32)
 
 
+@helper
+def largest(x: np.ndarray) -> np.float32:
+    # Integers have a maximum that vectorises. Flipping a negative float's low bits orders it like one.
+    bits, best = x.view(np.int32), np.int32(-(2**31))
+    for j in range(len(bits)):
+        best = max(best, np.int32(bits[j] ^ ((bits[j] >> 31) & 0x7FFFFFFF)))
+    return np.int32(best ^ ((best >> 31) & 0x7FFFFFFF)).view(np.float32)
+
+
+@reduction
+def sum_of(x: np.ndarray) -> np.float32:
+    total = F(0)
+    for j in range(len(x)):
+        total += x[j]
+    return total
+
+
 @reduction
 def _sum_of_squares(x: np.ndarray) -> np.float32:
     total = F(0)
@@ -65,19 +82,18 @@ def _embed_for(dtype: Any) -> Function:
     def embed(operands: Any, part: int, parts: int) -> None:
         """A token's column, out of the panels that the output layer reads too.
 
-        A weight of one or two bytes is widened by looking its bits up in `values`.
+        A weight of two bytes is widened by looking its bits up in `values`.
         """
         panels, tokens, out = operand(operands, 0), operand(operands, 1), operand(operands, 2)
-        lanes, values, scale = operand(operands, 3), operand(operands, 4), operand(operands, 5)
+        lanes, values = operand(operands, 3), operand(operands, 4)
         for r in range(*share(out.rows, part, parts)):
             token, y = row(tokens, 0, np.int32)[r], row(out, r)
             column = row(panels, token // PANEL, dtype)[row(lanes, 0, np.int64)[token % PANEL] :: PANEL]
-            factor = row(scale, 0)[token] if scale.rows else F(1)
             for j in range(len(y)):
-                y[j] = row(values, 0)[np.int64(column[j])] * factor if values.rows else F(column[j])
+                y[j] = row(values, 0)[np.int64(column[j])] if values.rows else F(column[j])
 
     embed.__name__ = f"embed_{dtype.__name__}"
     return embed
 
 
-EMBED = {1: _embed_for(np.uint8), 2: _embed_for(np.uint16), 4: _embed_for(np.float32)}  # by a weight's bytes
+EMBED = {2: _embed_for(np.uint16), 4: _embed_for(np.float32)}  # by a weight's bytes

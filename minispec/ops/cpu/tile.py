@@ -20,10 +20,10 @@ L1, L2 = 3, 2  # LLVM's names for where a prefetch lands
 # (bytes ahead, cache). With few rows the loop mostly waits for memory, and one stage reads fastest.
 # With more, arithmetic fills the core's queues, and a far stage keeps memory busy meanwhile.
 PREFETCH_FEW_ROWS, PREFETCH_MANY_ROWS = [(4096, L1)], [(512, L1), (8192, L2)]
-ITEM_BYTES = {"bfloat16": 2, "float16": 2, "float32": 4, "int8": 1}
+ITEM_BYTES = {"bfloat16": 2, "float16": 2, "float32": 4, "int16": 2}  # an "int16" is two int8 weights: see pairs.py
 
 I8, I16, I32, I64, F32 = ir.IntType(8), ir.IntType(16), ir.IntType(32), ir.IntType(64), ir.FloatType()
-FLOATS, INTS = ir.VectorType(F32, WIDTH), ir.VectorType(I32, WIDTH)
+FLOATS, INTS, SHORTS = ir.VectorType(F32, WIDTH), ir.VectorType(I32, WIDTH), ir.VectorType(I16, PANEL)
 Value = Any
 
 
@@ -37,11 +37,12 @@ def _halves(b: ir.IRBuilder, address: Value, offset: Value, item: ir.Type, size:
 
 
 def _widen(b: ir.IRBuilder, kind: str, address: Value, offset: Value) -> list[Value]:
-    """One step of a panel as two vectors of float32."""
+    """One step of a panel as two vectors: of float32, or of pairs of int16."""
     if kind == "float32":
         return _halves(b, address, offset, F32, 4)
-    if kind == "int8":
-        return [b.sitofp(b.sext(half, INTS), FLOATS) for half in _halves(b, address, offset, I8, 1)]
+    if kind == "int16":
+        halves = _halves(b, address, offset, I16, 2)
+        return [b.sext(b.bitcast(half, ir.VectorType(I8, PANEL)), SHORTS) for half in halves]
     if kind == "float16":
         return [_from_float16(b, half) for half in _halves(b, address, offset, I16, 2)]
     # A bfloat16 is the top half of a float32. Columns j and j + WIDTH are packed into one 32-bit lane.
@@ -58,29 +59,46 @@ def _from_float16(b: ir.IRBuilder, bits: Value) -> Value:
     return b.fmul(b.bitcast(moved, FLOATS), FLOATS([2.0**112] * WIDTH))
 
 
+def _call(b: ir.IRBuilder, name: str, result: ir.Type, *args: Value) -> Value:
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    return b.call(cgutils.get_or_insert_function(b.module, kind, name), args)
+
+
+def _multiply_add(b: ir.IRBuilder, x: Value, weight: Value, total: Value) -> Value:
+    if total.type == FLOATS:
+        return _call(b, f"llvm.fmuladd.v{WIDTH}f32", FLOATS, x, weight, total)
+    x = b.bitcast(x, SHORTS)  # each lane is two inputs, and gets two products
+    if WIDTH == 16 and "+avx512bw" in FEATURES:
+        return b.add(total, _call(b, "llvm.x86.avx512.pmaddw.d.512", INTS, x, weight))
+    if WIDTH == 8:
+        return b.add(total, _call(b, "llvm.x86.avx2.pmadd.wd", INTS, x, weight))
+    products = b.mul(*(b.sext(each, ir.VectorType(I32, PANEL)) for each in (x, weight)))
+    even, odd = (b.shuffle_vector(products, products, INTS(list(range(i, PANEL, 2)))) for i in (0, 1))
+    return b.add(total, b.add(even, odd))
+
+
 def _emit_rows(b: ir.IRBuilder, kind: str, rows: int, args: list[Value]) -> None:
     x, x_stride, panel, depth, out, out_stride = args
-    fma = cgutils.get_or_insert_function(b.module, ir.FunctionType(FLOATS, [FLOATS] * 3), f"llvm.fmuladd.v{WIDTH}f32")
-    prefetch_type = ir.FunctionType(ir.VoidType(), [I8.as_pointer(), I32, I32, I32])
-    prefetch = cgutils.get_or_insert_function(b.module, prefetch_type, "llvm.prefetch.p0")
-    step = PANEL * ITEM_BYTES[kind]
-    sums = [[cgutils.alloca_once_value(b, FLOATS([0.0] * WIDTH)) for _ in range(2)] for _ in range(rows)]
+    step, vector = PANEL * ITEM_BYTES[kind], INTS if kind == "int16" else FLOATS
+    sums = [[cgutils.alloca_once_value(b, vector(None)) for _ in range(2)] for _ in range(rows)]
     starts = [b.add(x, b.mul(x_stride, I64(r))) for r in range(rows)]
     with cgutils.for_range(b, depth) as loop:
         offset = b.mul(loop.index, I64(step))
         for ahead, level in PREFETCH_FEW_ROWS if rows < 3 else PREFETCH_MANY_ROWS:
             for line in range(ahead, ahead + step, 64):
-                b.call(prefetch, [_at(b, panel, b.add(offset, I64(line)), I8), I32(0), I32(level), I32(1)])
+                address = _at(b, panel, b.add(offset, I64(line)), I8)
+                _call(b, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(level), I32(1))
         weights = _widen(b, kind, panel, offset)
         for start, pair in zip(starts, sums, strict=True):
-            value = b.insert_element(FLOATS(None), b.load(_at(b, start, b.mul(loop.index, I64(4)), F32)), I32(0))
-            spread = b.shuffle_vector(value, value, INTS(None))
+            value = b.load(_at(b, start, b.mul(loop.index, I64(4)), vector.element))
+            first = b.insert_element(vector(None), value, I32(0))
+            spread = b.shuffle_vector(first, first, INTS(None))
             for weight, total in zip(weights, pair, strict=True):
-                b.store(b.call(fma, [spread, weight, b.load(total)]), total)
+                b.store(_multiply_add(b, spread, weight, b.load(total)), total)
     for r, pair in enumerate(sums):
         for i, total in enumerate(pair):
-            offset = b.add(b.mul(out_stride, I64(r)), I64(4 * WIDTH * i))
-            b.store(b.load(total), _at(b, out, offset, FLOATS), align=1)
+            result = b.load(total) if vector == FLOATS else b.sitofp(b.load(total), FLOATS)
+            b.store(result, _at(b, out, b.add(b.mul(out_stride, I64(r)), I64(4 * WIDTH * i)), FLOATS), align=1)
 
 
 @intrinsic(prefer_literal=True)

@@ -29,12 +29,6 @@ WIDEST_HEAD = 1024  # attention keeps 9 vectors of this length in a block's 48 K
 WEIGHT_TYPE = {"uint16": "bfloat16", "float16": "float16", "float32": "float32", "int8": "int8"}
 
 
-class PaddedMatrix(Matrix):
-    """Its rows are padded to a multiple of 8 weights, for wide loads."""
-
-    inputs: int
-
-
 class _Running(threading.local):
     current: Pass | None = None
 
@@ -48,7 +42,6 @@ class CudaOps(CupyOps):
         self._running = _Running()
 
     def embed(self, table: Matrix, tokens: Array) -> Array:
-        assert isinstance(table, PaddedMatrix)
         out = self._pass().empty(len(tokens), table.inputs)
         program = ROWWISE._replace(weights=WEIGHT_TYPE[table.weight.dtype.name])
         self._add(_for_each(program, "embed", out.size, table.weight, table.scale, tokens, out, *out.shape))
@@ -107,12 +100,10 @@ class CudaOps(CupyOps):
         weight, scale = quantise(weight) if int8 else (weight, None)
         outputs, inputs = weight.shape
         stored = weight.view(np.uint16) if weight.dtype.name == "bfloat16" else weight
-        if inputs % 8:
+        if inputs % 8:  # for wide loads
             stored = np.pad(stored, ((0, 0), (0, -inputs % 8)))
         bias, scale = (None if values is None else self.vector(values) for values in (bias, scale))
-        matrix = PaddedMatrix(self.upload(stored), bias, outputs, scale)
-        matrix.inputs = inputs
-        return matrix
+        return Matrix(self.upload(stored), bias, outputs, inputs, scale)
 
     def new_kv(self, kv_heads: int, slots: int, head_dim: int) -> KV:
         if head_dim > WIDEST_HEAD:

@@ -7,7 +7,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 # Only what is listed may be used, and test_real_cupy.py checks that CuPy has all of it.
 FUNCTIONS = {
-    *("abs", "absolute", "add", "all", "any", "arange", "argmax", "argpartition", "argsort", "asarray"),
+    *("abs", "absolute", "add", "all", "any", "arange", "argmax", "argpartition", "flatnonzero", "argsort", "asarray"),
     *(
         "bitwise_and",
         "bitwise_or",
