@@ -61,6 +61,6 @@ def test_the_frequencies_tell_the_labs_rule_from_the_wrong_one_and_the_draft(tin
     assert {sum(counts) for counts in found["counts"].values()} == {QUICK.draws}
 
 
-def test_rows_are_timed_on_no_more_layers_than_hold_the_weights_asked_for(tuned_tiny):
-    costs = time_rows(tuned_tiny, "numpy", 1_500_000, threads=1)
+def test_rows_are_timed_on_the_layers_that_come_closest_to_the_weights_asked_for(tuned_tiny):
+    costs = time_rows(tuned_tiny, "numpy", 2_000_000, threads=1)
     assert (costs["layers"], costs["tuned"], len(costs["seconds"])) == (2, False, 16)
