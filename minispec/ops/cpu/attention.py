@@ -92,12 +92,13 @@ def attention(operands: Any, part: int, parts: int) -> None:
             scratch[i, j] = query[j] * scale
     for p in range(key_panels):
         panel = keys.address + head * keys.stride + p * head_dim * PANEL * 4
-        tile("float32", count, heads_at, stride, panel, head_dim, scores_at + p * PANEL * 4, stride)
+        tile("float32", count, (heads_at, stride), (panel, head_dim), (scores_at + p * PANEL * 4, stride), (0, 1))
     for i in range(count):
         scratch[i, -1] = _weigh(scratch[i, width:], start, row(visible, (first + i) // group, np.uint8)[:rows_seen])
     for p in range(value_panels):
         panel = values.address + head * values.stride + p * capacity * PANEL * 4
-        tile("float32", count, scores_at, stride, panel, start + rows_seen, heads_at + p * PANEL * 4, stride)
+        mixed_at = heads_at + p * PANEL * 4
+        tile("float32", count, (scores_at, stride), (panel, start + rows_seen), (mixed_at, stride), (0, 1))
     for i in range(count):
         r, h = divmod(first + i, group)
         mixed, total = row(out, r)[(head * group + h) * head_dim :], scratch[i, -1]

@@ -16,7 +16,7 @@ from numba.extending import intrinsic
 FEATURES = set(cpu_target.target_context.codegen().magic_tuple()[2].split(","))
 
 # Floats in a vector, and the rows whose sums (two vectors each) fit in the registers at once.
-WIDTH, BLOCK = (16, 12) if "+avx512f" in FEATURES else (8, 5) if "+avx2" in FEATURES else (4, 4)
+WIDTH, BLOCK = (16, 12) if "+avx512f" in FEATURES else (8, 6) if "+avx2" in FEATURES else (4, 4)
 PANEL = 2 * WIDTH
 
 Function = Callable[..., Any]

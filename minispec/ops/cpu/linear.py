@@ -65,11 +65,11 @@ def linear_for(kind: str) -> Function:
         first, last = share(panels.rows, part, parts)
         blocks = -(-x.rows // BLOCK)
         for p in range(first, last):
+            panel = (panels.address + p * panels.stride, x.columns)
             for block in range(blocks):
                 top, bottom = share(x.rows, block, blocks)
-                corner = out.address + top * out.stride + p * PANEL * 4
-                panel = panels.address + p * panels.stride
-                tile(kind, bottom - top, x.address + top * x.stride, x.stride, panel, x.columns, corner, out.stride)
+                source, corner = x.address + top * x.stride, out.address + top * out.stride + p * PANEL * 4
+                tile(kind, bottom - top, (source, x.stride), panel, (corner, out.stride), (block, blocks))
         for r in range(x.rows):
             _finish(row(out, r)[first * PANEL : last * PANEL], r, first * PANEL, operands)
 

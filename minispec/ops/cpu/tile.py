@@ -17,9 +17,9 @@ from numba.extending import intrinsic
 from minispec.ops.cpu.jit import BLOCK, FEATURES, PANEL, WIDTH
 
 L1, L2 = 3, 2  # LLVM's names for where a prefetch lands
-# (bytes ahead, cache). With few rows the loop mostly waits for memory, and one stage reads fastest.
-# With more, arithmetic fills the core's queues, and a far stage keeps memory busy meanwhile.
-PREFETCH_FEW_ROWS, PREFETCH_MANY_ROWS = [(4096, L1)], [(512, L1), (8192, L2)]
+# Bytes ahead. With few rows the loop mostly waits for memory, and one stage, into L1, reads fastest.
+# With more, arithmetic fills the core's queues, and a far stage, into L2, keeps memory busy meanwhile.
+ONE_STAGE, NEAR, FAR = 4096, 512, 8192
 ITEM_BYTES = {"bfloat16": 2, "float16": 2, "float32": 4, "int16": 2}  # an "int16" is two int8 weights: see pairs.py
 
 I8, I16, I32, I64, F32 = ir.IntType(8), ir.IntType(16), ir.IntType(32), ir.IntType(64), ir.FloatType()
@@ -77,16 +77,31 @@ def _multiply_add(b: ir.IRBuilder, x: Value, weight: Value, total: Value) -> Val
     return b.add(total, b.add(even, odd))
 
 
+def _far_stage(b: ir.IRBuilder, step: int, depth: Value, block: Value, blocks: Value) -> tuple[Value, Value]:
+    """Its offset from the panel, and its bytes a step.
+
+    Of several blocks, the first would wait for memory and the others leave it idle. So each fetches
+    its share of the next panel instead.
+    """
+    pace = b.udiv(b.add(I64(step - 1), blocks), blocks)
+    shared = b.mul(depth, b.add(I64(step), b.mul(block, pace)))
+    return b.select(b.icmp_signed("==", blocks, I64(1)), I64(FAR), shared), pace
+
+
 def _emit_rows(b: ir.IRBuilder, kind: str, rows: int, args: list[Value]) -> None:
-    x, x_stride, panel, depth, out, out_stride = args
+    x, x_stride, panel, depth, out, out_stride, block, blocks = args
     step, vector = PANEL * ITEM_BYTES[kind], INTS if kind == "int16" else FLOATS
+    far, pace = _far_stage(b, step, depth, block, blocks)
     sums = [[cgutils.alloca_once_value(b, vector(None)) for _ in range(2)] for _ in range(rows)]
     starts = [b.add(x, b.mul(x_stride, I64(r))) for r in range(rows)]
     with cgutils.for_range(b, depth) as loop:
         offset = b.mul(loop.index, I64(step))
-        for ahead, level in PREFETCH_FEW_ROWS if rows < 3 else PREFETCH_MANY_ROWS:
-            for line in range(ahead, ahead + step, 64):
-                address = _at(b, panel, b.add(offset, I64(line)), I8)
+        stages = [(b.add(offset, I64(ONE_STAGE)), L1)]
+        if rows >= 3:
+            stages = [(b.add(offset, I64(NEAR)), L1), (b.add(far, b.mul(loop.index, pace)), L2)]
+        for ahead, level in stages:
+            for line in range(0, step, 64):
+                address = _at(b, panel, b.add(ahead, I64(line)), I8)
                 _call(b, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(level), I32(1))
         weights = _widen(b, kind, panel, offset)
         for start, pair in zip(starts, sums, strict=True):
@@ -102,22 +117,22 @@ def _emit_rows(b: ir.IRBuilder, kind: str, rows: int, args: list[Value]) -> None
 
 
 @intrinsic(prefer_literal=True)
-def tile(
-    context: Any, kind: Any, rows: Any, x: Any, x_stride: Any, panel: Any, depth: Any, out: Any, out_stride: Any
-) -> Any:
+def tile(context: Any, kind: Any, rows: Any, x: Any, panel: Any, out: Any, turn: Any) -> Any:
     """out[:rows, :PANEL] = x[:rows, :depth] @ panel, whose weights are stored as the constant `kind`.
 
-    Arrays are given by address and strides in bytes. `rows` is at most BLOCK; each count has its own loop.
+    `x` and `out` are (address, bytes from a row to the next), and `panel` is (address, depth). `turn` is
+    (block, blocks): which visit to this panel it is. `rows` is at most BLOCK; each count has its own loop.
     """
 
     def emit(context: Any, b: ir.IRBuilder, signature: Any, args: list[Value]) -> None:
+        numbers = [number for pair in args[2:] for number in cgutils.unpack_tuple(b, pair)]
         done = b.append_basic_block()
         switch = b.switch(args[1], done)
         for count in range(1, BLOCK + 1):
             switch.add_case(I64(count), case := b.append_basic_block())
             b.position_at_end(case)
-            _emit_rows(b, kind.literal_value, count, args[2:])
+            _emit_rows(b, kind.literal_value, count, numbers)
             b.branch(done)
         b.position_at_end(done)
 
-    return types.void(kind, *[types.int64] * 7), emit
+    return types.void(kind, types.int64, *[types.UniTuple(types.int64, 2)] * 4), emit
