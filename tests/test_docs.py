@@ -103,8 +103,8 @@ def defined(body):
 
 
 def broken_links(page):
-    for text, markdown, html in LINK.findall(prose(page)):
-        if re.match(r"[a-z]+:", link := markdown or html):
+    for code, text, markdown, html in re.findall(f"(`[^`]+`)|{LINK.pattern}", prose(page)):
+        if code or re.match(r"[a-z]+:", link := markdown or html):
             continue
         file, _, anchor = unquote(link).partition("#")
         target = page.parent / file if file else page
@@ -145,7 +145,7 @@ def test_every_link_leads_somewhere(page):
 
 def test_a_missing_file_heading_or_name_is_a_broken_link(tmp_path):
     (tmp_path / "code.py").write_text("from os import sep\nclass A:\n    def b(self): ...")
-    good = "[`A.b`](code.py) [`b()`](code.py) [`code.py`](code.py) [up](#a-title)"
+    good = "[`A.b`](code.py) [`b()`](code.py) [`code.py`](code.py) [up](#a-title) `p[i](x)`"
     (tmp_path / "page.md").write_text(f"# A `title`!\n{good} ![chart](gone.png) [down](#gone) [`sep`](code.py)")
     assert [line.split(":")[0] for line in broken_links(tmp_path / "page.md")] == ["gone.png", "#gone", "code.py"]
 
