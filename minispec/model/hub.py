@@ -59,19 +59,20 @@ def _fetched(model: str, notify: Callable[[str], None]) -> Path:
 
 
 def _download(model: str, notify: Callable[[str], None]) -> Path:
-    info = hub.model_info(model, files_metadata=True, timeout=15)
-    sizes = {file.rfilename: file.size or 0 for file in info.siblings or []}
-    if "config.json" not in sizes:
+    files = {file.rfilename for file in hub.model_info(model, timeout=15).siblings or []}
+    if "config.json" not in files:
         raise MinispecError(f"{model} has no config.json; use a model in transformers' safetensors format")
     folder = Path(hub.hf_hub_download(model, "config.json")).parent
     read_config(folder)  # refuse another architecture before gigabytes are fetched
-    for name in sizes.keys() & {*REQUIRED, *OPTIONAL}:
+    for name in files & {*REQUIRED, *OPTIONAL}:
         hub.hf_hub_download(model, name)
     shards = shard_names(folder)
     for name in shards:
-        if name not in sizes:
-            raise no_weights(model, name, list(sizes))
-    notify(f"Downloading {model}: {sum(sizes[name] for name in shards) / 1e6:,.0f} MB, once, to {folder.parents[2]}")
+        if name not in files:
+            raise no_weights(model, name, sorted(files))
+    # Each file is asked for its size, since a mirror's listing may give none.
+    size = sum(hub.get_hf_file_metadata(hub.hf_hub_url(model, name)).size or 0 for name in shards)
+    notify(f"Downloading {model}: {size / 1e6:,.0f} MB, once, to {folder.parents[2]}")
     for name in shards:  # last, so that a folder with all its weights is complete
         hub.hf_hub_download(model, name)
     return folder

@@ -20,7 +20,7 @@ class Hub(BaseHTTPRequestHandler):
         if "/us/tiny" not in self.path:
             return self.reply(404, b"", {"X-Error-Code": "RepoNotFound"})
         if self.path.startswith("/api/"):
-            files = [{"rfilename": path.name, "size": path.stat().st_size} for path in TINY_DRAFT.iterdir()]
+            files = [{"rfilename": path.name} for path in TINY_DRAFT.iterdir()]  # no sizes, as on a mirror
             return self.reply(200, json.dumps({"id": "us/tiny", "siblings": files}).encode(), {})
         body = (TINY_DRAFT / name).read_bytes()
         return self.reply(200, body, {"X-Repo-Commit": "a" * 40, "ETag": hashlib.sha256(body).hexdigest()})
