@@ -2,6 +2,7 @@ import json
 import signal
 import subprocess
 import sys
+import tracemalloc
 
 import pytest
 
@@ -74,6 +75,23 @@ def test_a_bad_prompt_is_named_by_its_line_before_anything_is_generated(cli, tmp
     status, out, err = cli(*TINY, "--prompts", tmp_path / "p.jsonl")
     assert (status, out) == (2, "")
     assert "line 2: the prompt is too long" in err
+
+
+@pytest.mark.parametrize("source", ["file", "stdin"])
+def test_a_100_mb_prompt_is_refused_without_being_held_whole(cli, tmp_path, source):
+    line = b'{"prompt": "' + b"word " * 20_000_000 + b'"}\n'
+    path = tmp_path / "prompts.jsonl"
+    path.write_bytes(line)
+    tracemalloc.start()
+    try:
+        status, out, err = cli(*TINY, *(["--prompts", path] if source == "file" else ["-"]), stdin=line)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+        path.unlink()
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert "too long" in err
+    assert peak < len(line)
 
 
 def test_control_characters_are_spelt_out_on_a_terminal_and_kept_in_a_pipe(cli, monkeypatch):
