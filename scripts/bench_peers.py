@@ -8,7 +8,7 @@ The first method is the baseline. Besides those of `minispec bench`:
     llama-spec:N:P[:TYPES]               the f16 target with FOLDER/draft-q8_0.gguf: at most N guesses, of
                                          probability P or more, by llama.cpp's --spec-type TYPES
     transformers:DTYPE, assisted:DTYPE   transformers' generate, without and with the draft
-    auto-without:TECHNIQUE               int8, lookup, runners-up or window
+    auto-without:TECHNIQUE               int8, lookup, runners-up, companions or window
 """
 
 import json
@@ -44,6 +44,7 @@ REMOVALS: dict[str, dict[str, Any]] = {
     "int8": {},
     "lookup": {"minispec.auto.guesses.longest_match": lambda text: (0, 0)},
     "runners-up": {"minispec.auto.odds.OFFERS": 1},
+    "companions": {"minispec.auto.guesses.WORTH_A_ROW": 1.0},
     "window": {"minispec.auto.window.Window.view": lambda self, text, affordable: text},
 }
 

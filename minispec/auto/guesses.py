@@ -9,6 +9,7 @@ from minispec.draft import longest_match
 from minispec.sampling import Logits
 
 NEGLIGIBLE = 0.02  # a guess less likely than this isn't kept
+COMPANIONS, WORTH_A_ROW = 3, 0.05  # the most tips that join another in a draft step, and the least doubt of each
 
 
 @dataclass(eq=False)
@@ -30,7 +31,7 @@ class Guess:
 
 
 class Guesses:
-    """It starts as lookup's chain, which costs nothing. The draft is asked at one tip at a time."""
+    """It starts as lookup's chain, which costs nothing. The draft is then asked what follows its tips."""
 
     def __init__(self, text: list[int], depth: int, eos: Set[int], odds: Odds) -> None:
         self._text, self._depth, self._eos, self._odds = text, depth, eos, odds
@@ -40,8 +41,17 @@ class Guesses:
     def tips(self) -> list[Guess]:
         return [guess for guess in (self.root, *self.root.descendants()) if not guess.drafted and self._open(guess)]
 
-    def extend(self, tip: Guess, scores: Logits) -> None:
-        """Put the draft's best tokens in place of whatever lookup alone had guessed after `tip`."""
+    def companions(self, tip: Guess) -> list[Guess]:
+        """Other tips that a draft step at `tip` can take along for little: those under the same parent."""
+        fork = tip.path[:-1]
+        near = [guess for guess in self.tips() if guess is not tip and guess.path[: len(fork)] == fork]
+        return [guess for guess in sorted(near, key=Guess.doubt)[-COMPANIONS:] if guess.doubt() > WORTH_A_ROW]
+
+    def extend(self, path: list[int], scores: Logits) -> None:
+        """Put the draft's best tokens in place of whatever lookup alone had guessed after `path`."""
+        tip = next((guess for guess in self.tips() if guess.path == path), None)
+        if tip is None:  # lookup's guess, which the draft has since turned down
+            return
         copied = tip.children[0].path[-1] if tip.children else None
         tip.drafted, tip.children = True, []
         for rank, (token, estimate) in enumerate(offers(scores, copied, tip.match[1]).items()):

@@ -7,10 +7,10 @@ import numpy as np
 from minispec.sampling import Logits, Sampling, gumbel
 
 OFFERS = 4  # the draft's best token and its runners-up
-SHARPNESS = 1.25  # the target takes the draft's favourite more often than the draft's own softmax says
+SHARPNESS = 1.1  # the target takes the draft's favourite more often than the draft's own softmax says
 REACH = 8.0  # a token this many logits under the best has no chance worth counting
 COPY_RATES = (0.0, 0.2, 0.38, 0.5, 0.6, 0.66, 0.72, 0.76, 0.8, 0.83, 0.85, 0.87, 0.9)  # by match length
-COPY_BONUS = 1.5  # added to a copied token's score in the draft's ranking, times its copy rate
+COPY_BONUS = 1.0  # added to a copied token's score in the draft's ranking, times its copy rate
 PRIOR = 4.0  # a first estimate counts as this many accepted guesses
 MEMORY = 0.98  # of the evidence of a kind, kept with each new piece
 

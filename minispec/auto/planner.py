@@ -15,7 +15,7 @@ from minispec.auto.costs import MOST_ROWS, Costs
 from minispec.auto.guesses import Guess, Guesses
 from minispec.auto.meter import Meter
 from minispec.auto.odds import Odds, race
-from minispec.auto.tree import Tree
+from minispec.auto.tree import Tree, score_paths
 from minispec.auto.window import LARGEST, SMALLEST, Window
 from minispec.model.cache import Reader, shared_prefix
 from minispec.sampling import Sampling
@@ -25,7 +25,7 @@ from minispec.theory import speedup
 READING_ALL, READING_PART = 0.08, 0.03
 RESERVE = 0.1  # of the budget, kept from reading for the round that is to use it
 CAUGHT_UP = 3  # tokens that a draft step reads for the price of one
-PROMISE = 1.4  # a draft step is worth its best token, and a little more: runners-up, and going further
+PROMISE = 2.4  # a draft step is worth its best token, and more: runners-up, companions and going further
 PACE_MEMORY = 0.9  # of earlier rounds, kept with each new one
 
 
@@ -114,7 +114,10 @@ class Planner:
 
     def _ask_draft(self, draft: Reader, view: list[int], length: int, tip: Guess) -> None:
         start, request = perf_counter(), self._request
-        logits = draft.score(view + tip.path)[0]
-        self._guesses.extend(tip, race(logits, request.sampling, request.seed, length + len(tip.path)))
+        caught_up = len(view) - shared_prefix(draft.tokens, view) <= CAUGHT_UP
+        paths = [guess.path for guess in (tip, *(self._guesses.companions(tip) if caught_up else []))]
+        logits = score_paths(draft, view, paths) if len(paths) > 1 else draft.score(view + tip.path)
+        for path, row in sorted(zip(paths, logits, strict=True), key=lambda each: len(each[0])):
+            self._guesses.extend(path, race(row, request.sampling, request.seed, length + len(path)))
         self._meter.record_draft_step(perf_counter() - start)
         self._spent += self._meter.draft_step / self._step
