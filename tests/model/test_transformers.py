@@ -66,7 +66,7 @@ def test_logits_match_on_the_tiny_pair(folder, backend):
 
 
 def test_smollm2_answers_a_conversation_as_in_transformers_with_every_drafter():
-    from transformers import AutoTokenizer
+    from transformers import PreTrainedTokenizerFast  # AutoTokenizer leaves out tokenizer.json's splitting of digits
 
     name = names("small")[0]
     conversation = [
@@ -74,7 +74,7 @@ def test_smollm2_answers_a_conversation_as_in_transformers_with_every_drafter():
         {"role": "assistant", "content": "42."},
         {"role": "user", "content": "Écris-le en Python 🐍"},
     ]
-    inputs = AutoTokenizer.from_pretrained(name).apply_chat_template(
+    inputs = PreTrainedTokenizerFast.from_pretrained(name).apply_chat_template(
         conversation, add_generation_prompt=True, return_tensors="pt", return_dict=True
     )
     expected = reference(name).generate(**inputs, max_new_tokens=32, do_sample=False)[0].tolist()
