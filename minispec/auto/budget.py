@@ -7,7 +7,8 @@ time that it took. It may risk only what the account could lose if every guess f
 import math
 
 STAKE = 0.085  # of a request's time so far, first token included: the most that it may be behind
-OVERDRAFT = 1.2  # the most that decoding may be behind, besides the draft's reading of the prompt
+OVERDRAFT = 1.2  # the most that decoding may be behind, besides the draft's reading of the prompt and one stall
+SHARE = 0.5  # of what is left, the most that one round may risk: a miss must leave enough to try again
 TRICKLE = 0.008  # added to the overdraft with each token, so that a draft gets another try
 
 
@@ -16,11 +17,14 @@ class Budget:
         self._plain_cost = prompt_cost  # what plain decoding would have taken up to here
         self._overdraft = OVERDRAFT
         self._saved = 0.0
+        self._reading = 0.0  # allowed for in the round being planned
+        self._excused = 0.0
 
     def record(self, tokens: int, cost: float) -> None:
         self._plain_cost += tokens
         self._saved += tokens - cost
-        self._overdraft += TRICKLE * tokens
+        self._overdraft += self._reading + TRICKLE * tokens
+        self._reading = 0.0
 
     def stake(self) -> float:
         """What may be lost now, should the request end with the next token."""
@@ -28,11 +32,16 @@ class Budget:
 
     def risk(self) -> float:
         """What the next round may cost beyond a plain step."""
-        return min(self.stake(), self._saved + self._overdraft)
+        return min(self.stake(), self._reading + SHARE * (self._saved + self._overdraft))
 
     def invest(self, cost: float) -> None:
         """Allow for the draft's first reading of the prompt, which later rounds are to win back."""
-        self._overdraft += cost
+        self._reading = cost
+
+    def excuse(self, overrun: float) -> None:
+        """Allow for the worst round's cost beyond its plan, or one early stall would end the guessing for good."""
+        self._overdraft += max(0.0, overrun - self._excused)
+        self._excused = max(overrun, self._excused)
 
     def rest(self) -> int:
         """The plain tokens, recorded here, that will pay off a debt. Not even planning is free."""

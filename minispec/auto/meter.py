@@ -30,6 +30,7 @@ class Meter:
             self._plain_unit = seconds / cost
             if self._suspect:
                 self._reprice(*self._suspect)
+                self.unit_seconds = self._plain_unit  # if this one was slow too, it was no hiccup
             self._suspect = None
             self._surcharge *= 0.9  # so that guessing is tried again
         elif seconds > SUSPICIOUS * cost * self._plain_unit:

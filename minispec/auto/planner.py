@@ -73,6 +73,7 @@ class Planner:
         self._meter.record_pass(self._sent, self._pass, pass_seconds)
         cost = seconds / self._meter.unit_seconds / self._step
         self._budget.record(len(tokens), cost)
+        self._budget.excuse(cost - self._spent - self._pass / self._step)
         self._recent_tokens = PACE_MEMORY * self._recent_tokens + len(tokens)
         # Reading a prompt is paid once, and says nothing of the pace.
         self._recent_cost = PACE_MEMORY * self._recent_cost + min(cost, 1.5 * self._pass / self._step)

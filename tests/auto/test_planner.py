@@ -157,3 +157,28 @@ def test_one_slow_pass_is_soon_forgotten(monkeypatch):
 
     monkeypatch.setattr(Target, "read", hiccup)
     assert 95 / world.run()[0] < 95 / calm + 2 + 3
+
+
+@pytest.mark.parametrize("prompt_length", [800, 4000])
+@pytest.mark.parametrize(("model", "method"), [(Target, "read"), (Draft, "score")], ids=["target", "draft"])
+def test_a_stall_in_the_first_round_doesnt_end_the_guessing(monkeypatch, model, method, prompt_length):
+    calm, world, call = World(monkeypatch).run(prompt_length)[0], World(monkeypatch), getattr(model, method)
+    stalls = [4]
+
+    def stalled(self, *args):
+        world.now += stalls.pop() if stalls else 0
+        return call(self, *args)
+
+    monkeypatch.setattr(model, method, stalled)
+    assert world.run(prompt_length)[0] > 0.7 * calm > 1.5
+
+
+@pytest.mark.parametrize("shortest", [800, 3000])
+def test_an_early_miss_doesnt_end_the_guessing(monkeypatch, shortest):
+    assert min(World(monkeypatch, alpha=0.7).run(shortest + 7 * i)[0] for i in range(30)) > 1.2
+
+
+@pytest.mark.parametrize("slower", [1.3, 1.6, 2, 4])
+def test_a_machine_that_has_slowed_since_calibration_gains_about_as_much(monkeypatch, slower):
+    calm = World(monkeypatch).run(4000)[0]
+    assert World(monkeypatch).run(4000, believed=replace(MEMORY_BOUND, step_seconds=1 / slower))[0] > 0.85 * calm
