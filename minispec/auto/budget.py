@@ -18,7 +18,7 @@ class Budget:
         self._overdraft = OVERDRAFT
         self._saved = 0.0
         self._reading = 0.0  # allowed for in the round being planned
-        self._excused = 0.0
+        self._worst_overrun = 0.0
 
     def record(self, tokens: int, cost: float) -> None:
         self._plain_cost += tokens
@@ -32,7 +32,7 @@ class Budget:
 
     def risk(self) -> float:
         """What the next round may cost beyond a plain step."""
-        return min(self.stake(), self._reading + SHARE * (self._saved + self._overdraft))
+        return min(self.stake(), self._reading + SHARE * self._left())
 
     def invest(self, cost: float) -> None:
         """Allow for the draft's first reading of the prompt, which later rounds are to win back."""
@@ -40,11 +40,13 @@ class Budget:
 
     def excuse(self, overrun: float) -> None:
         """Allow for the worst round's cost beyond its plan, or one early stall would end the guessing for good."""
-        self._overdraft += max(0.0, overrun - self._excused)
-        self._excused = max(overrun, self._excused)
+        self._worst_overrun = max(overrun, self._worst_overrun)
 
     def rest(self) -> int:
         """The plain tokens, recorded here, that will pay off a debt. Not even planning is free."""
-        tokens = max(0, math.ceil(-(self._saved + self._overdraft) / TRICKLE), math.ceil(-self.stake() / STAKE))
+        tokens = max(0, math.ceil(-self._left() / TRICKLE), math.ceil(-self.stake() / STAKE))
         self.record(tokens, tokens)
         return tokens
+
+    def _left(self) -> float:
+        return self._saved + self._overdraft + self._worst_overrun

@@ -1,6 +1,7 @@
 """The planner's decisions, on scripted models that charge their costs to a make-believe clock."""
 
 from dataclasses import replace
+from itertools import count
 
 import numpy as np
 import pytest
@@ -148,28 +149,28 @@ def test_calibration_tells_a_draft_that_agrees_from_one_that_doesnt(tiny):
     assert (np.diff(trained.rows) >= 0).all()
 
 
+def stall(monkeypatch, model, method, steps, calls_before=0):
+    """Make one call of a scripted model's method take this many steps longer."""
+    call, calls = getattr(model, method), count()
+
+    def stalled(self, *args):
+        self.world.now += steps * (next(calls) == calls_before)
+        return call(self, *args)
+
+    monkeypatch.setattr(model, method, stalled)
+
+
 def test_one_slow_pass_is_soon_forgotten(monkeypatch):
-    calm, world, read = World(monkeypatch).run()[0], World(monkeypatch), Target.read
-
-    def hiccup(self, *args):
-        world.now += 2 * (len(world.rows) == 5)
-        return read(self, *args)
-
-    monkeypatch.setattr(Target, "read", hiccup)
+    calm, world = World(monkeypatch).run()[0], World(monkeypatch)
+    stall(monkeypatch, Target, "read", steps=2, calls_before=5)
     assert 95 / world.run()[0] < 95 / calm + 2 + 3
 
 
 @pytest.mark.parametrize("prompt_length", [800, 4000])
 @pytest.mark.parametrize(("model", "method"), [(Target, "read"), (Draft, "score")], ids=["target", "draft"])
 def test_a_stall_in_the_first_round_doesnt_end_the_guessing(monkeypatch, model, method, prompt_length):
-    calm, world, call = World(monkeypatch).run(prompt_length)[0], World(monkeypatch), getattr(model, method)
-    stalls = [4]
-
-    def stalled(self, *args):
-        world.now += stalls.pop() if stalls else 0
-        return call(self, *args)
-
-    monkeypatch.setattr(model, method, stalled)
+    calm, world = World(monkeypatch).run(prompt_length)[0], World(monkeypatch)
+    stall(monkeypatch, model, method, steps=4)
     assert world.run(prompt_length)[0] > 0.7 * calm > 1.5
 
 
