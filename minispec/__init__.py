@@ -6,21 +6,26 @@ The names in `__all__` are the public ones. Every module below is there to be re
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from minispec.errors import MinispecError
-from minispec.options import Options
+from minispec.common.errors import MinispecError
+from minispec.compat import finder
+from minispec.engine.options import Options
 
 if TYPE_CHECKING:
-    from minispec.api import Engine, load
-    from minispec.records import Completion, Stats, Token
+    from minispec.engine.api import Engine, load
+    from minispec.engine.records import Completion, Stats, Token
 
 __version__ = "0.1.0"
 __all__ = ["Completion", "Engine", "MinispecError", "Options", "Stats", "Token", "load"]
 
 _LAZY = {"Engine": "api", "load": "api", "Completion": "records", "Stats": "records", "Token": "records"}
 
+finder.install()
+
 
 def __getattr__(name: str) -> Any:
     """Import NumPy and the rest on first use, so that `minispec --help` doesn't wait for them."""
+    if f"minispec.{name}" in finder.MODULES:  # an old path, reached as an attribute
+        return import_module(f"minispec.{name}")
     if name not in _LAZY:
         raise AttributeError(f"module 'minispec' has no attribute {name!r}")
-    return getattr(import_module(f"minispec.{_LAZY[name]}"), name)
+    return getattr(import_module(f"minispec.engine.{_LAZY[name]}"), name)

@@ -6,7 +6,7 @@ from typer import Argument, Option
 
 from minispec.cli.flags import DecodeFlags, ModelFlags, command, prompt_argument
 from minispec.cli.terminal import new_app, note, run
-from minispec.errors import MinispecError
+from minispec.common.errors import MinispecError
 
 
 def demo(

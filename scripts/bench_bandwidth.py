@@ -8,8 +8,8 @@ import numpy as np
 from minispec.cli.flags import ModelFlags, command
 from minispec.cli.terminal import new_app, run
 from minispec.decode import plain
+from minispec.engine.options import Options
 from minispec.model.cache import Reader
-from minispec.options import Options
 from minispec.sampling import Sampling
 
 

@@ -16,18 +16,18 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 
+from minispec.common.errors import MinispecError
 from minispec.decode import plain
-from minispec.errors import MinispecError
 from minispec.model.cache import Reader
 from minispec.model.checkpoint import tensor_shapes
 from minispec.model.config import Config
+from minispec.model.timing import pass_seconds
 from minispec.model.transformer import Transformer
 from minispec.model.weights import build
 from minispec.ops.arrays import Ops
 from minispec.ops.choose import choose
 from minispec.sampling import Sampling
 from minispec.theory import speedup
-from minispec.timing import pass_seconds
 
 ALPHA = 0.75
 ROWS = 8

@@ -29,15 +29,15 @@ from minispec.auto.costs import calibrate
 from minispec.cli.bench import compare
 from minispec.cli.flags import Json, ModelFlags, command
 from minispec.cli.terminal import new_app, note, run
-from minispec.errors import MinispecError
-from minispec.generation import Workspace
-from minispec.lab.bench import METHODS, Method, Timing, our_method
+from minispec.common.errors import MinispecError
+from minispec.engine.generation import Workspace
+from minispec.engine.options import Options
+from minispec.engine.pair import Pair
+from minispec.engine.prompt_file import read_prompts
+from minispec.lab.measure.bench import METHODS, Method, Timing, our_method
 from minispec.model.cache import Reader
 from minispec.model.hub import locate
 from minispec.ops.choose import default_threads
-from minispec.options import Options
-from minispec.pair import Pair
-from minispec.prompts import read_prompts
 
 Encode = Callable[[str], list[int]]
 REMOVALS: dict[str, dict[str, Any]] = {

@@ -6,8 +6,8 @@ from threadpoolctl import threadpool_limits
 
 from minispec.auto.meter import Meter
 from minispec.auto.planner import Planner
+from minispec.engine.pair import Pair, names
 from minispec.ops.choose import choose
-from minispec.pair import Pair, names
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=50, suppress_health_check=list(HealthCheck)

@@ -7,9 +7,9 @@ than 1,000 calls in all, so a correct change to the code raises a false alarm le
 import numpy as np
 from hypothesis import strategies as st
 
-from minispec.lab.empirical import fits, frequencies
-from minispec.lab.exact import exact_law, largest_error, target_law
-from minispec.lab.scripted import Table
+from minispec.audit.empirical import fits, frequencies
+from minispec.audit.exact import exact_law, largest_error, target_law
+from minispec.audit.scripted import Table
 from minispec.sampling import Chance, Sampling
 
 EXACTLY = 1e-12

@@ -11,11 +11,11 @@ import numpy as np
 from safetensors.numpy import save_file
 
 from minispec.auto.costs import MOST_ROWS, Costs
-from minispec.generation import Workspace
+from minispec.engine.generation import Workspace
+from minispec.engine.pair import names
 from minispec.model.checkpoint import tensor_shapes
 from minispec.model.config import Config, read_config
 from minispec.model.weights import build
-from minispec.pair import names
 
 TINY_TARGET, TINY_DRAFT = map(Path, names("tiny"))
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)

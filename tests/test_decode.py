@@ -4,13 +4,13 @@ from itertools import islice
 import numpy as np
 import pytest
 
+from minispec.audit import wrong
+from minispec.audit.empirical import fits, frequencies
+from minispec.audit.exact import first_tokens, target_law
+from minispec.audit.scripted import KINDS, constant, random_pair
 from minispec.block import verify_block
 from minispec.decode import plain, speculative
 from minispec.draft import LookupDrafter, ModelDrafter
-from minispec.lab import wrong
-from minispec.lab.empirical import fits, frequencies
-from minispec.lab.exact import first_tokens, target_law
-from minispec.lab.scripted import KINDS, constant, random_pair
 from minispec.model.cache import Reader
 from minispec.sampling import Chance, Sampling
 from minispec.verify import verify

@@ -156,9 +156,8 @@ def test_the_speculative_loop_fits_on_one_screen():
 
 # A module may import from its own part of the package, and from the parts after it.
 LAYERS = [
-    *("__main__", "demo", "cli", "lab", "__init__", "api", "generation", "auto", "records", "pair", "timing"),
-    *("decode", "draft", "block", "verify", "theory", "model", "sampling", "text", "ops"),
-    *("prompts", "options", "files", "errors"),
+    *("__main__", "demo", "cli", "explore", "lab", "audit", "__init__", "compat", "engine", "auto"),
+    *("decode", "draft", "block", "verify", "theory", "model", "sampling", "text", "ops", "common"),
 ]
 
 

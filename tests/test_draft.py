@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from minispec.audit.exact import branches
+from minispec.audit.scripted import constant, random_pair
 from minispec.draft import LookupDrafter, ModelDrafter, longest_match
-from minispec.lab.exact import branches
-from minispec.lab.scripted import constant, random_pair
 from minispec.sampling import Chance
 from tests.laws import AS_IS, EXACTLY, SAMPLINGS
 

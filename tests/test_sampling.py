@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from minispec.lab.empirical import fits, frequencies
+from minispec.audit.empirical import fits, frequencies
 from minispec.sampling import Chance, Sampling, draw, gumbel
 from tests.laws import LARGEST_U, SAMPLINGS, Fixed, samples_fit
 from tests.support import host

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 
+from minispec.audit import wrong
 from minispec.block import verify_block
-from minispec.lab import wrong
 from minispec.sampling import Chance
 from minispec.verify import residual, verify
 from tests.laws import EXACTLY, LARGEST_U, Fixed, exact_error, mean_accepted, one_round, p_and_q, rounds, samples_fit

@@ -7,9 +7,9 @@ from time import perf_counter
 import numpy as np
 
 from minispec.model.cache import Reader
+from minispec.model.timing import first_layers, pass_seconds
 from minispec.model.transformer import Transformer
 from minispec.text.tokenizer import Tokenizer
-from minispec.timing import first_layers, pass_seconds
 
 MOST_ROWS = 16
 TIMED_ROWS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, MOST_ROWS)

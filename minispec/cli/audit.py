@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Exit, Option
 
 from minispec.cli.terminal import printable
-from minispec.options import DRAFTERS, VERIFIERS
+from minispec.engine.options import DRAFTERS, VERIFIERS
 
 
 def audit(
@@ -29,7 +29,7 @@ def audit(
 
     With no option, audit all that is built in. The exit status is 0 for lossless, 1 for lossy and 2 for a mistake.
     """
-    from minispec.lab.audit import run, wording
+    from minispec.audit import run, wording
 
     verdicts = run.audit(verifier, drafter)
     print(printable(wording.worded(verdicts)), flush=True)

@@ -9,12 +9,12 @@ from typer import Option
 
 from minispec.cli.flags import DecodeFlags, Json, ModelFlags, PromptsFile, check_entries
 from minispec.cli.terminal import note, printable
-from minispec.options import Options, check_count
-from minispec.prompts import Entry, read_prompts
+from minispec.engine.options import Options, check_count
+from minispec.engine.prompt_file import Entry, read_prompts
 
 if TYPE_CHECKING:
-    from minispec.lab.bench import Method, Trial
-    from minispec.pair import Pair
+    from minispec.engine.pair import Pair
+    from minispec.lab.measure.bench import Method, Trial
 
 
 def bench(
@@ -28,9 +28,9 @@ def bench(
     options = decoding.options(max_tokens=96, seed=0)
     check_count("repeats", repeats)
     entries = None if prompts is None else read_prompts(prompts)
-    from minispec.generation import Workspace
-    from minispec.lab.bench import our_method
-    from minispec.lab.plan import own_prompts
+    from minispec.engine.generation import Workspace
+    from minispec.lab.measure.bench import our_method
+    from minispec.lab.measure.plan import own_prompts
 
     pair = models.open()
     entries = entries or own_prompts(pair, options)
@@ -41,7 +41,7 @@ def bench(
 
 
 def _chosen(pair: "Pair", options: Options) -> list[str]:
-    from minispec.lab.bench import METHODS
+    from minispec.lab.measure.bench import METHODS
 
     if options.drafter == "model":
         pair.require_draft()
@@ -64,8 +64,8 @@ def compare(
     from rich.console import Console
     from rich.progress import track
 
-    from minispec.lab.bench import summary, trials
-    from minispec.lab.machine import describe
+    from minispec.lab.measure.bench import summary, trials
+    from minispec.lab.measure.machine import describe
 
     done: list[Trial] = []
     try:

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from minispec.cli.terminal import note
-from minispec.errors import MinispecError
-from minispec.files import LONGEST_PROMPT
-from minispec.options import BACKENDS, DRAFTERS, PAIRS, VERIFIERS, Options
-from minispec.prompts import Entry
+from minispec.common.errors import MinispecError
+from minispec.common.files import LONGEST_PROMPT
+from minispec.engine.options import BACKENDS, DRAFTERS, PAIRS, VERIFIERS, Options
+from minispec.engine.prompt_file import Entry
 
 if TYPE_CHECKING:
-    from minispec.pair import Pair
+    from minispec.engine.pair import Pair
 
 PromptsFile = Annotated[Path | None, Option("--prompts", metavar="FILE", help='JSON Lines, each with a "prompt".')]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
@@ -36,7 +36,7 @@ class ModelFlags:
 
     def open(self, with_draft: bool = True) -> "Pair":
         """Without `with_draft`, a draft that the user didn't name isn't even downloaded."""
-        from minispec.pair import Pair, names
+        from minispec.engine.pair import Pair, names
 
         target, draft = names(self.pair, self.target, self.draft)
         return Pair(target, draft if with_draft else self.draft, self.backend, self.threads, note)

@@ -10,12 +10,12 @@ from typer import Argument, Option
 
 from minispec.cli.flags import DecodeFlags, Json, ModelFlags, PromptsFile, check_entries, prompt_argument
 from minispec.cli.terminal import note, printable
-from minispec.errors import MinispecError
-from minispec.options import check_count, drafter_of
-from minispec.prompts import Entry, read_prompts
+from minispec.common.errors import MinispecError
+from minispec.engine.options import check_count, drafter_of
+from minispec.engine.prompt_file import Entry, read_prompts
 
 if TYPE_CHECKING:
-    from minispec.generation import Generation
+    from minispec.engine.generation import Generation
 
 
 def generate(
@@ -30,7 +30,7 @@ def generate(
     options = decoding.options()
     check_count("samples", samples)
     entries = _entries(prompt, prompts)
-    from minispec.generation import Generation, Workspace, new_seed
+    from minispec.engine.generation import Generation, Workspace, new_seed
 
     pair = models.open(with_draft=drafter_of(options) in ("model", "auto"))
     check_entries(pair, entries, options)

@@ -12,11 +12,11 @@ from typer import Option
 
 from minispec.cli.flags import DecodeFlags, ModelFlags, PromptsFile, check_entries
 from minispec.cli.terminal import note
-from minispec.errors import MinispecError
-from minispec.files import fields_of, read_json
+from minispec.common.errors import MinispecError
+from minispec.common.files import fields_of, read_json
+from minispec.engine.prompt_file import read_prompts
 from minispec.lab.folder import PAGE, RESULTS, Folder
 from minispec.lab.results import Results
-from minispec.prompts import read_prompts
 
 LARGEST_K = 16  # a heat map with more columns can't be read
 
@@ -53,8 +53,8 @@ def _measure(models: ModelFlags, decoding: DecodeFlags, prompts: Path | None, ou
     options = decoding.options()
     entries = None if prompts is None else read_prompts(prompts)
     folder = Folder(out)
-    from minispec.lab.experiments import Experiments
-    from minispec.lab.plan import FULL, QUICK, make_plan, own_prompts
+    from minispec.lab.measure.experiments import Experiments
+    from minispec.lab.measure.plan import FULL, QUICK, make_plan, own_prompts
 
     pair = models.open()
     entries = entries or own_prompts(pair, options)
@@ -80,7 +80,7 @@ def _measure(models: ModelFlags, decoding: DecodeFlags, prompts: Path | None, ou
 def _draw(out: Path) -> None:
     results = cast(Results, read_json(out / RESULTS))
     folder = Folder(out)
-    from minispec.lab.report import render
+    from minispec.lab.report.page import render
 
     report = render(results)
     for name, content in report.files.items():

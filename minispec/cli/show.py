@@ -9,7 +9,7 @@ from rich.text import Text
 
 from minispec.cli.terminal import printable
 from minispec.decode import Round
-from minispec.records import Token
+from minispec.engine.records import Token
 from minispec.text.tokenizer import Tokenizer
 
 # An origin's style, the brackets that stand in for it without colour, and its meaning.

@@ -8,7 +8,7 @@ from typing import NoReturn
 
 import typer
 
-from minispec.errors import MinispecError
+from minispec.common.errors import MinispecError
 
 
 def printable(text: str) -> str:

@@ -9,12 +9,12 @@ import typer
 from rich.console import Console
 
 from minispec.cli.show import Screen
-from minispec.generation import Generation, Workspace, new_seed
-from minispec.options import DEFAULT_K, Options
-from minispec.pair import Pair
-from minispec.records import Completion
+from minispec.engine.generation import Generation, Workspace, new_seed
+from minispec.engine.options import DEFAULT_K, Options
+from minispec.engine.pair import Pair
+from minispec.engine.records import Completion
+from minispec.model.timing import r_and_v
 from minispec.theory import speedup
-from minispec.timing import r_and_v
 
 QUESTION = "Write a Python function that merges two sorted lists."
 OPENING = "class Queue:\n    def __init__(self, items):\n"  # for a model that only continues text

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from minispec.errors import MinispecError
+from minispec.common.errors import MinispecError
 from minispec.lab.results import Results
 
 RESULTS = "results.json"

@@ -9,8 +9,8 @@ import ml_dtypes
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from minispec.errors import MinispecError
-from minispec.files import fields_of, read_json
+from minispec.common.errors import MinispecError
+from minispec.common.files import fields_of, read_json
 from minispec.model.config import Config, read_config
 
 WEIGHTS = "model.safetensors"

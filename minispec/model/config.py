@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from minispec.errors import MinispecError
-from minispec.files import fields_of, read_json
+from minispec.common.errors import MinispecError
+from minispec.common.files import fields_of, read_json
 
 FAMILIES = {"llama": "LlamaForCausalLM", "qwen2": "Qwen2ForCausalLM", "qwen3": "Qwen3ForCausalLM"}
 

@@ -7,7 +7,7 @@ import huggingface_hub as hub
 from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, HFValidationError
 from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
-from minispec.errors import MinispecError
+from minispec.common.errors import MinispecError
 from minispec.model.checkpoint import INDEX, no_weights, shard_names
 from minispec.model.config import read_config
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import psutil
 from threadpoolctl import threadpool_limits
 
-from minispec.errors import MinispecError
+from minispec.common.errors import MinispecError
 from minispec.ops.arrays import Ops
 from minispec.ops.cuda import device
 

@@ -11,8 +11,8 @@ from typing import Any, NoReturn
 from jinja2 import Template, TemplateError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from minispec.errors import MinispecError
-from minispec.files import fields_of, read_json, read_text
+from minispec.common.errors import MinispecError
+from minispec.common.files import fields_of, read_json, read_text
 from minispec.text.tokenizer import Tokenizer
 
 Message = Mapping[str, str]  # "role" and "content"

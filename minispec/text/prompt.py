@@ -2,17 +2,27 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import chain, islice
+from typing import Protocol
 
-from minispec.errors import MinispecError
-from minispec.options import Options
+from minispec.common.errors import MinispecError
 from minispec.text.chat import ChatTemplate, Message
 from minispec.text.tokenizer import Tokenizer
 
 Prompt = str | Sequence[Message]
 
 
+class Wording(Protocol):
+    """The options of a request that bear on its prompt."""
+
+    @property
+    def raw(self) -> bool: ...
+
+    @property
+    def system(self) -> str | None: ...
+
+
 def encode_prompt(
-    prompt: Prompt, options: Options, tokenizer: Tokenizer, chat: ChatTemplate, context: int
+    prompt: Prompt, options: Wording, tokenizer: Tokenizer, chat: ChatTemplate, context: int
 ) -> list[int]:
     messages = _messages(prompt, options.system)
     too_long = MinispecError(f"the prompt is too long: with the answer, it must fit the context of {context} tokens")

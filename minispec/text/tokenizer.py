@@ -8,8 +8,8 @@ from typing import Any
 import regex
 import tiktoken
 
-from minispec.errors import MinispecError
-from minispec.files import fields_of, read_json
+from minispec.common.errors import MinispecError
+from minispec.common.files import fields_of, read_json
 
 GPT2_WORDS = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 Spec = dict[str, Any]

@@ -9,10 +9,10 @@ from minispec import Options
 from minispec.auto.loop import coupled
 from minispec.auto.tree import Tree
 from minispec.decode import plain
-from minispec.generation import Generation, Workspace
+from minispec.engine.generation import Generation, Workspace
+from minispec.engine.pair import Pair, names
 from minispec.model.cache import Reader
 from minispec.ops.cpu import backend
-from minispec.pair import Pair, names
 from minispec.sampling import Sampling
 from tests.support import favourable_workspace, random_model
 

@@ -18,7 +18,7 @@ import minispec
 )
 def test_a_rule_in_the_current_folder_decides_the_exit_status(source, status, said, tmp_path):
     (tmp_path / "token.py").write_text(source)  # a name that the standard library has too
-    (tmp_path / "helper.py").write_text("from minispec.lab.wrong import resample_from_p as verify")
+    (tmp_path / "helper.py").write_text("from minispec.audit.wrong import resample_from_p as verify")
     # -P keeps the current folder off the import path, as the `minispec` script does.
     command = [sys.executable, "-P", "-m", "minispec", "audit", "--verifier", "token:verify"]
     environment = os.environ | {"PYTHONPATH": str(Path(minispec.__file__).parent.parent)}

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from minispec.lab.bench import METHODS, Timing, Trial, summary, trials
-from minispec.prompts import Entry
+from minispec.engine.prompt_file import Entry
+from minispec.lab.measure.bench import METHODS, Timing, Trial, summary, trials
 
 TINY = ("bench", "--pair", "tiny", "--backend", "cpu", "--max-tokens", 10)
 

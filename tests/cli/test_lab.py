@@ -3,8 +3,8 @@ import signal
 
 import pytest
 
-from minispec.lab import experiments
 from minispec.lab.folder import FILES
+from minispec.lab.measure import experiments
 from tests.support import TINY_TARGET
 
 QUICK = ("lab", "--pair", "tiny", "--backend", "cpu", "--quick", "--seed", 1)

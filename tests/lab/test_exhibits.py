@@ -4,11 +4,11 @@ import math
 
 import pytest
 
-from minispec.lab.charts import LONGEST_LABEL, chart_style, label
-from minispec.lab.show_acceptance import show_acceptance
-from minispec.lab.show_latency import gaps
-from minispec.lab.show_speed import CAUSES, point, show_speed
-from minispec.lab.tally import tallies
+from minispec.lab.measure.speedups import tallies
+from minispec.lab.report.acceptance import show_acceptance
+from minispec.lab.report.charts import LONGEST_LABEL, chart_style, label
+from minispec.lab.report.latency import gaps
+from minispec.lab.report.speed import CAUSES, point, show_speed
 
 R, V = 0.1, 1.2
 

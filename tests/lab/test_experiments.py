@@ -2,18 +2,18 @@ from dataclasses import replace
 
 import pytest
 
-from minispec.generation import Generation, Workspace
-from minispec.lab.frequencies import count_frequencies
-from minispec.lab.plan import QUICK, make_plan
+from minispec.engine.generation import Generation, Workspace
+from minispec.engine.options import Options
+from minispec.engine.prompt_file import Entry
+from minispec.lab.measure.acceptance import survey
+from minispec.lab.measure.frequencies import count_frequencies
+from minispec.lab.measure.plan import QUICK, make_plan
+from minispec.lab.measure.row_costs import time_rows
+from minispec.lab.measure.speedups import alpha, runs_of
+from minispec.lab.measure.trials import Trials
+from minispec.lab.report.losslessness import SIGNIFICANCE, p_value
 from minispec.lab.results import AUTO, INT8, ITSELF, PLAIN
-from minispec.lab.row_costs import time_rows
-from minispec.lab.show_losslessness import SIGNIFICANCE, p_value
-from minispec.lab.survey import survey
-from minispec.lab.tally import alpha, runs_of
-from minispec.lab.trials import Trials
 from minispec.model.cache import Reader
-from minispec.options import Options
-from minispec.prompts import Entry
 
 PROMPT = "KING:\nThe night is long, and yet no rider comes.\n"
 

@@ -1,9 +1,9 @@
 import pytest
 
-from minispec.lab.plan import FULL, LONGEST_PROMPT, TIMED_READING, make_plan, own_prompts
-from minispec.options import Options
-from minispec.pair import Pair
-from minispec.prompts import Entry
+from minispec.engine.options import Options
+from minispec.engine.pair import Pair
+from minispec.engine.prompt_file import Entry
+from minispec.lab.measure.plan import FULL, LONGEST_PROMPT, TIMED_READING, make_plan, own_prompts
 from tests.support import chat_model
 
 

@@ -7,11 +7,11 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from minispec import MinispecError
+from minispec.engine.pair import Pair
 from minispec.model.cache import Reader
 from minispec.model.checkpoint import INDEX, WEIGHTS
 from minispec.model.config import read_config
 from minispec.ops.arrays import Ops
-from minispec.pair import Pair
 from tests.support import TINY_DRAFT, copy_model, edit_json, random_checkpoint
 
 DOWN = "model.layers.1.mlp.down_proj.weight"

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import minispec
+from minispec.engine.pair import Pair, names
 from minispec.model.cache import Reader
-from minispec.pair import Pair, names
 from tests.support import TINY_DRAFT, TINY_TARGET, host
 
 pytestmark = pytest.mark.models

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from minispec import MinispecError, Options
-from minispec.pair import Pair
+from minispec.engine.pair import Pair
 from tests.support import TINY_DRAFT, chat_model, copy_model
 
 END = "<|endoftext|>"

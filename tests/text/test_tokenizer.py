@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from tokenizers import Regex, normalizers, pre_tokenizers, processors
 
 from minispec import MinispecError
+from minispec.engine.pair import names
 from minispec.model.hub import locate
-from minispec.pair import names
 from minispec.text.tokenizer import Tokenizer
 from tests.support import TINY_DRAFT, edit_json
 

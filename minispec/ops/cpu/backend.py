@@ -8,7 +8,8 @@ from functools import cache
 import numpy as np
 
 from minispec.ops.arrays import KV, Array, Forward, Matrix, Ops, Rows
-from minispec.ops.cpu import attention, pairs, rowwise
+from minispec.ops.cpu import attention, rowwise
+from minispec.ops.cpu import int8 as int8_kernels
 from minispec.ops.cpu.jit import PANEL, Function, compiled
 from minispec.ops.cpu.linear import lanes, linear_for, pack_panels
 from minispec.ops.cpu.tape import Tape, aligned, new_counters, play
@@ -38,7 +39,7 @@ class CpuOps(Ops):
     def embed(self, table: Matrix, tokens: Array) -> Array:
         panels, out = table.weight, self._empty(len(tokens), table.inputs)
         if table.scale is not None:
-            self._call(pairs.embed, self._parts(out), panels, tokens, out, table.scale)
+            self._call(int8_kernels.embed, self._parts(out), panels, tokens, out, table.scale)
         else:
             self._call(rowwise.EMBED[panels.itemsize], self._parts(out), panels, tokens, out, *_tables(panels.dtype))
         return out
@@ -55,7 +56,7 @@ class CpuOps(Ops):
         panels, x_scale = matrix.weight, None
         if matrix.scale is not None:
             rounded, x_scale = self._empty(len(x), panels.shape[1]), self._empty(len(x), 1)
-            self._call(pairs.round_rows, self._parts(x), x, rounded, x_scale)
+            self._call(int8_kernels.round_rows, self._parts(x), x, rounded, x_scale)
             x = rounded
         out = self._empty(len(x), matrix.outputs)
         parts = min(len(panels), self.threads * max(1, panels.nbytes // PART_BYTES // self.threads))
@@ -82,7 +83,7 @@ class CpuOps(Ops):
 
     def pack(self, weight: np.ndarray, bias: np.ndarray | None = None, int8: bool = False) -> Matrix:
         outputs, width = weight.shape
-        weight, scale = pairs.rounded(weight) if int8 else (weight, None)
+        weight, scale = int8_kernels.rounded(weight) if int8 else (weight, None)
         count, inputs = -(-len(weight) // PANEL), weight.shape[1]
         panels = self._allocate(count * inputs * PANEL * weight.itemsize).view(weight.dtype)
         panels = panels.reshape(count, inputs, PANEL)

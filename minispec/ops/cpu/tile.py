@@ -20,7 +20,7 @@ L1, L2 = 3, 2  # LLVM's names for where a prefetch lands
 # Bytes ahead. With few rows the loop mostly waits for memory, and one stage, into L1, reads fastest.
 # With more, arithmetic fills the core's queues, and a far stage, into L2, keeps memory busy meanwhile.
 ONE_STAGE, NEAR, FAR = 4096, 512, 8192
-ITEM_BYTES = {"bfloat16": 2, "float16": 2, "float32": 4, "int16": 2}  # an "int16" is two int8 weights: see pairs.py
+ITEM_BYTES = {"bfloat16": 2, "float16": 2, "float32": 4, "int16": 2}  # an "int16" is two int8 weights: see int8.py
 
 I8, I16, I32, I64, F32 = ir.IntType(8), ir.IntType(16), ir.IntType(32), ir.IntType(64), ir.FloatType()
 FLOATS, INTS, SHORTS = ir.VectorType(F32, WIDTH), ir.VectorType(I32, WIDTH), ir.VectorType(I16, PANEL)

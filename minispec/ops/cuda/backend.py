@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from minispec.errors import MinispecError
+from minispec.common.errors import MinispecError
 from minispec.ops.arrays import KV, Array, Forward, Matrix, Rows
 from minispec.ops.cuda.device import CupyOps
 from minispec.ops.cuda.graphs import REPLAYED_ROWS, Buffers, Graph, Pass

@@ -6,7 +6,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from types import ModuleType
 
-from minispec.errors import MinispecError
+from minispec.common.errors import MinispecError
 from minispec.ops.arrays import Array, Forward, Ops, Rows
 
 DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"

@@ -5,11 +5,11 @@ from importlib.machinery import ModuleSpec
 
 import pytest
 
-from minispec.errors import MinispecError
+from minispec.common.errors import MinispecError
+from minispec.engine.pair import Pair, names
 from minispec.ops.choose import choose
 from minispec.ops.cuda import device
 from minispec.ops.cuda.device import find_cupy
-from minispec.pair import Pair, names
 from tests.ops.cuda.pretend import Cupy
 
 

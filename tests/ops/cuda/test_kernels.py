@@ -7,7 +7,7 @@ import pytest
 
 import minispec
 from minispec.auto.tree import Tree
-from minispec.errors import MinispecError
+from minispec.common.errors import MinispecError
 from minispec.model.cache import CHUNK, GROWTH, Reader
 from minispec.ops.arrays import Ops
 from minispec.ops.choose import choose

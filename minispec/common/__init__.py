@@ -1,0 +1,1 @@
+"""What every part of the package needs: the error that users see, and reading their files."""

@@ -1,0 +1,1 @@
+"""Requests: loading a pair, choosing a method, running its loop and counting what it did."""

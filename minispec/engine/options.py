@@ -1,0 +1,72 @@
+"""What a request may ask for, checked once. It imports nothing heavy, so `--help` is instant."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+from minispec.common.errors import MinispecError
+
+PAIRS = ("default", "small", "tiny")
+BACKENDS = ("auto", "numpy", "cpu", "cupy", "cuda")
+DRAFTERS = ("none", "model", "lookup", "auto")
+VERIFIERS = ("token", "block")
+DEFAULT_K = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """How to generate. Each field means what the flag of the same name does."""
+
+    drafter: str | None = None  # "auto", or "model" if `k` or `verifier` is given
+    k: int | None = None
+    verifier: str | None = None
+    temperature: float = 0.0
+    top_k: int | None = None
+    top_p: float | None = None
+    seed: int | None = None
+    max_tokens: int = 256
+    stop: str | Sequence[str] = ()
+    raw: bool = False
+    system: str | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("drafter", self.drafter, DRAFTERS, optional=True)
+        check_choice("verifier", self.verifier, VERIFIERS, optional=True)
+        if self.drafter == "auto" and self.verifier is not None:
+            raise MinispecError("--verifier doesn't apply to --drafter auto; use --drafter model or lookup")
+        check_count("k", self.k, optional=True)
+        check_count("top_k", self.top_k, optional=True)
+        check_count("seed", self.seed, least=0, optional=True)
+        check_count("max_tokens", self.max_tokens)
+        if not (isinstance(self.temperature, Real) and 0 <= self.temperature < math.inf):
+            raise _refused("temperature", self.temperature, "a finite number, 0 or more")
+        if self.top_p is not None and not (isinstance(self.top_p, Real) and 0 < self.top_p <= 1):
+            raise _refused("top_p", self.top_p, "above 0 and at most 1")
+        if not isinstance(self.system, str | None):
+            raise _refused("system", self.system, "a string")
+        stops = (self.stop,) if isinstance(self.stop, str) else self.stop
+        if not isinstance(stops, Sequence) or not all(isinstance(stop, str) and stop for stop in stops):
+            raise _refused("stop", self.stop, "text that isn't empty")
+        object.__setattr__(self, "stop", tuple(stops))
+
+
+def drafter_of(options: Options) -> str:
+    return options.drafter or ("auto" if options.k is None and options.verifier is None else "model")
+
+
+def check_choice(name: str, value: Any, choices: Collection[str], optional: bool = False) -> None:
+    if value not in choices and not (optional and value is None):
+        raise _refused(name, value, f"one of {', '.join(choices)}")
+
+
+def check_count(name: str, value: Any, least: int = 1, optional: bool = False) -> None:
+    whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if not (whole and value >= least) and not (optional and value is None):
+        raise _refused(name, value, f"a whole number, {least} or more")
+
+
+def _refused(name: str, value: Any, wanted: str) -> MinispecError:
+    flag = "-k" if name == "k" else f"--{name.replace('_', '-')}"
+    return MinispecError(f"{name} ({flag}) must be {wanted}, not {value!r}")

@@ -1,0 +1,1 @@
+"""`minispec explore`: one run of the real loop, recorded as an interactive page."""

@@ -1,0 +1,1 @@
+"""The measurements behind `minispec lab` and `minispec bench`."""

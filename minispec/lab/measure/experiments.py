@@ -1,0 +1,84 @@
+"""A whole run of the lab: the measurements in order, each added to the results as it finishes."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+from functools import partial
+from time import perf_counter
+
+from minispec.engine.generation import Workspace
+from minispec.engine.pair import Pair
+from minispec.lab.measure.acceptance import survey
+from minispec.lab.measure.frequencies import count_frequencies
+from minispec.lab.measure.machine import describe
+from minispec.lab.measure.plan import Plan
+from minispec.lab.measure.row_costs import backends, time_rows
+from minispec.lab.measure.trials import Trials
+from minispec.lab.results import Results
+from minispec.model.cache import Reader
+
+
+class Experiments:
+    """Making one loads the models."""
+
+    def __init__(self, pair: Pair, plan: Plan, threads: int | None) -> None:
+        self._plan, self._threads = plan, threads
+        self._workspace = Workspace(pair)
+        self._workspace.draft = Reader(pair.draft)  # as stored: rounding it is one of the experiments
+        self._trials = Trials(self._workspace, plan)
+        timed = len(plan.timed) * (1 + len(self._trials.order(0)))
+        # The calls of `begin` to come. With a large target they are about equally far apart.
+        self.steps = timed + len(plan.prompts) * len(plan.temperatures) + 1 + len(backends(pair))
+
+    def run(self, begin: Callable[[str, str], None]) -> Iterator[Results]:
+        """The results so far, whenever they have grown. `begin` is told each step's stage and subject."""
+        start, results = perf_counter(), self._empty_results()
+        for _ in self._measure(results, begin):
+            results["seconds"] = perf_counter() - start
+            yield results
+        results["finished"] = True
+        yield results
+
+    def _measure(self, results: Results, begin: Callable[[str, str], None]) -> Iterator[None]:
+        plan, pair = self._plan, self._workspace.pair
+        for number in range(len(plan.timed)):
+            stage = f"Trial {number + 1} of {len(plan.timed)}"
+            results["trials"].append(self._trials.run(number, partial(begin, stage)))
+            yield
+        for number in range(len(plan.prompts)):
+            for temperature in plan.temperatures:
+                begin(f"Acceptance {number + 1} of {len(plan.prompts)}", f"temperature {temperature:g}")
+                results["samples"].append(survey(self._workspace, plan, number, temperature))
+                yield
+        begin("Losslessness", f"{plan.size.draws:,} draws")
+        results["frequencies"] = count_frequencies(self._workspace, plan)
+        yield
+        for backend in backends(pair):
+            begin("Cost of rows", backend)
+            results["row_costs"].append(time_rows(pair, backend, plan.size.weights, self._threads))
+            yield
+
+    def _empty_results(self) -> Results:
+        plan, pair = self._plan, self._workspace.pair
+        given = ("temperature", "top_k", "top_p", "stop", "raw", "system")
+        settings = {
+            "target": pair.target_name,
+            "draft": pair.draft_name,
+            "k": plan.k,
+            "ks": plan.ks,
+            "seed": plan.seed,
+            **{name: getattr(plan.options, name) for name in given},
+            **asdict(plan.size),
+            "prompts": len(plan.prompts),
+            "trials": len(plan.timed),
+        }
+        return Results(
+            finished=False,
+            seconds=0.0,
+            settings=settings,
+            machine=describe(pair),
+            left_out=plan.left_out,
+            trials=[],
+            samples=[],
+            frequencies=None,
+            row_costs=[],
+        )
