@@ -1,21 +1,17 @@
 """Auditing plain decoding and `auto`. They draw by position, not through a chance, so they have no branches to walk."""
 
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
 from minispec.audit.empirical import FALSE_ALARM, fits, frequencies
 from minispec.audit.exact import first_tokens, target_law
-from minispec.audit.scripted import Text, random_pair
+from minispec.audit.scripted import Text, random_pair, random_transformer
 from minispec.audit.verdict import Verdict
 from minispec.auto.loop import coupled
 from minispec.auto.tree import Tree
 from minispec.decode import plain
 from minispec.model.cache import Reader
-from minispec.model.config import Config
-from minispec.model.transformer import Layer, Transformer
-from minispec.ops.arrays import Matrix, Ops
 from minispec.sampling import Sampling
 
 SAMPLINGS = (Sampling(0.0), Sampling(1.0), Sampling(0.7, top_k=3), Sampling(1.5, top_p=0.8))
@@ -41,7 +37,7 @@ def audit_auto() -> Verdict:
     same = 0
     for seed in range(TEXTS):
         rng, sampling = np.random.default_rng(seed), SAMPLINGS[seed % len(SAMPLINGS)]
-        model, prompt = _random_transformer(rng), rng.integers(VOCABULARY, size=3).tolist()
+        model, prompt = random_transformer(VOCABULARY, seed), rng.integers(VOCABULARY, size=3).tolist()
         rounds = coupled(Reader(model), _ArbitraryTrees(rng), prompt, sampling, seed, len(prompt) + LENGTH)
         same += first_tokens(rounds, LENGTH) == first_tokens(plain(Reader(model), prompt, sampling, seed), LENGTH)
     note = (
@@ -73,27 +69,3 @@ class _ArbitraryTrees:
 
     def observe(self, tokens: list[int], pass_seconds: float, seconds: float) -> None:
         """It learns nothing."""
-
-
-def _random_transformer(rng: np.random.Generator) -> Transformer:
-    ops, hidden, head_dim = Ops(), 16, 8
-    frequencies = np.geomspace(1, 0.01, head_dim // 2, dtype=np.float32)
-    config = Config(VOCABULARY, hidden, hidden, 2, 2, 1, head_dim, context=100, frequencies=frequencies)
-
-    def matrix(inputs: int, outputs: int) -> Matrix:
-        return ops.pack(rng.standard_normal((outputs, inputs)) * 2 / np.sqrt(inputs))
-
-    gain, from_hidden = ops.vector(np.ones(hidden)), partial(matrix, hidden)
-    layers = [
-        Layer(
-            gain,
-            from_hidden(4 * head_dim),
-            None,
-            from_hidden(hidden),
-            gain,
-            from_hidden(2 * hidden),
-            from_hidden(hidden),
-        )
-        for _ in range(config.layers)
-    ]
-    return Transformer(config, ops, from_hidden(VOCABULARY), layers, gain, from_hidden(VOCABULARY))

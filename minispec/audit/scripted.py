@@ -7,6 +7,10 @@ from functools import cache
 import numpy as np
 from numpy.typing import ArrayLike
 
+from minispec.model.config import Config
+from minispec.model.transformer import Transformer
+from minispec.model.weights import build
+from minispec.ops.arrays import Ops
 from minispec.sampling import Logits, Probs
 
 Text = tuple[int, ...]
@@ -70,3 +74,18 @@ def _random_rows(kind: str, vocabulary: int, rng: np.random.Generator) -> tuple[
         case "tiny masses":
             p, q = np.where(some, 1e-3, [p, q])
     return p / p.sum(), q / q.sum()
+
+
+def random_transformer(vocabulary: int, seed: int, layers: int = 4) -> Transformer:
+    """A real transformer with a few thousand random weights, for code that needs layers or a KV cache."""
+    rng, hidden, head_dim = np.random.default_rng(seed), 16, 8
+    frequencies = np.geomspace(1, 0.01, head_dim // 2, dtype=np.float32)
+    config = Config(vocabulary, hidden, hidden, layers, 2, 1, head_dim, context=1000, frequencies=frequencies)
+    outputs = {"embed_tokens": vocabulary, "lm_head": vocabulary, "k_proj": head_dim, "v_proj": head_dim}
+
+    def tensor(name: str) -> np.ndarray:
+        if name.endswith("norm.weight"):
+            return np.ones(hidden)
+        return rng.standard_normal((outputs.get(name.split(".")[-2], hidden), hidden)) * 2 / np.sqrt(hidden)
+
+    return build(config, tensor, Ops(), vocabulary)
