@@ -67,9 +67,17 @@ def speculative(
         p = sampling.probs(target.score(text + guesses, len(guesses) + 1))
 
         # 3. Verify: keep some of the guesses, and add a resampled or a bonus token.
-        flips = len(chance.us)
-        tokens = verifier(p, q, guesses, chance)
+        round_ = judge(verifier, p, q, guesses, chance)
 
         # 4. Go on. Each model drops the rejected guesses from its cache when it next sees the text.
-        text = text + tokens
-        yield Round(tokens, guesses, p, q, chance.us[flips:])
+        text = text + round_.tokens
+        if hasattr(drafter, "observe"):
+            drafter.observe(round_)
+        yield round_
+
+
+def judge(verifier: Verifier, p: Probs, q: Probs, guesses: list[int], chance: Chance) -> Round:
+    """Call the rule, and keep what it saw and drew, for whatever shows the round."""
+    earlier = len(chance.us)
+    tokens = verifier(p, q, guesses, chance)
+    return Round(tokens, guesses, p, q, u=chance.us[earlier:])

@@ -14,7 +14,8 @@ from typer import Option
 from minispec.cli.terminal import note
 from minispec.common.errors import MinispecError
 from minispec.common.files import LONGEST_PROMPT
-from minispec.engine.options import BACKENDS, DRAFTERS, PAIRS, VERIFIERS, Options
+from minispec.engine.methods import DRAFTERS, RULES
+from minispec.engine.options import BACKENDS, PAIRS, Options
 from minispec.engine.prompt_file import Entry
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ class DecodeFlags:
     k: Annotated[int | None, Option("-k", metavar="N", help="Guesses a round, for model and lookup.  [default: 5]")] = (
         None
     )
-    verifier: Annotated[str | None, Option(metavar="|".join(VERIFIERS), help="The rule, for model and lookup.")] = None
+    verifier: Annotated[str | None, Option(metavar="|".join(RULES), help="The rule, for model and lookup.")] = None
     temperature: Annotated[float | None, Option(metavar="T", help="0 is greedy.  [default: 0]")] = None
     top_k: Annotated[int | None, Option(metavar="N", help="Sample among the N likeliest tokens.")] = None
     top_p: Annotated[float | None, Option(metavar="P", help="Sample among the likeliest that sum to P.")] = None
@@ -104,6 +105,6 @@ def check_entries(pair: "Pair", entries: Iterable[Entry], options: Options) -> N
     """Refuse a bad prompt, by its line, before any weights are read or any text is generated."""
     for entry in entries:
         try:
-            pair.encode(entry.prompt, options)
+            pair.encode(*entry.request(options))
         except MinispecError as error:
             raise MinispecError(f"{entry.place}: {error}" if entry.place else str(error)) from None

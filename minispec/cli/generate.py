@@ -11,6 +11,7 @@ from typer import Argument, Option
 from minispec.cli.flags import DecodeFlags, Json, ModelFlags, PromptsFile, check_entries, prompt_argument
 from minispec.cli.terminal import note, printable
 from minispec.common.errors import MinispecError
+from minispec.engine.methods import needs_draft
 from minispec.engine.options import check_count, drafter_of
 from minispec.engine.prompt_file import Entry, read_prompts
 
@@ -30,16 +31,17 @@ def generate(
     options = decoding.options()
     check_count("samples", samples)
     entries = _entries(prompt, prompts)
-    from minispec.engine.generation import Generation, Workspace, new_seed
+    from minispec.engine.generation import Generation, new_seed
+    from minispec.engine.workspace import Workspace
 
-    pair = models.open(with_draft=drafter_of(options) in ("model", "auto"))
+    pair = models.open(with_draft=needs_draft(drafter_of(options)))
     check_entries(pair, entries, options)
     workspace = Workspace(pair)
     seed = new_seed() if options.seed is None else options.seed
     for number, entry in enumerate(entries):
         workspace.clear()
         for sample in range(samples):
-            generation = Generation(workspace, entry.prompt, replace(options, seed=seed + sample))
+            generation = Generation(workspace, *entry.request(replace(options, seed=seed + sample)))
             if number == sample == 0 and options.seed is None and options.temperature > 0:
                 note(f"seed {seed}")
             if as_json:

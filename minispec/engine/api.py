@@ -6,10 +6,11 @@ from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 
 from minispec.common.errors import MinispecError
-from minispec.engine.generation import Generation, Workspace, calibration_of
+from minispec.engine.generation import Generation
 from minispec.engine.options import Options
 from minispec.engine.pair import Name, Pair, names
 from minispec.engine.records import Completion, Token
+from minispec.engine.workspace import Workspace, calibration_of
 from minispec.text.prompt import Prompt
 
 
@@ -32,7 +33,6 @@ class Engine:
         self._pair = pair
         self._calibration = calibration_of(pair)
         self._idle = [Workspace(pair, self._calibration)]
-        self._idle[0].target  # noqa: B018  (loads the weights now, so that an error comes from `load`)
         self._lock = threading.Lock()
 
     def generate(self, prompt: Prompt, options: Options | None = None) -> Completion:

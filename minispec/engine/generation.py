@@ -1,31 +1,24 @@
-"""One request: pick the loop, time its rounds, and end its text."""
+"""One request: time its rounds, and end its text."""
 
 import secrets
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, cached_property
 from time import perf_counter
 
-from minispec.auto.costs import Costs, calibrate
-from minispec.auto.loop import TreeRound, coupled
-from minispec.auto.planner import Planner, Request
-from minispec.block import verify_block
+from minispec.auto.loop import TreeRound
 from minispec.common.errors import MinispecError
-from minispec.decode import Round, plain, speculative
-from minispec.draft import Drafter, LookupDrafter, ModelDrafter
-from minispec.engine.options import DEFAULT_K, Options, drafter_of
-from minispec.engine.pair import Pair
+from minispec.decode import Round
+from minispec.engine.methods import SOURCES, find_rule, source_of
+from minispec.engine.options import VERIFIERS, Options, drafter_of
 from minispec.engine.records import Completion, Stats, Token
-from minispec.model.cache import Reader, shared_prefix
-from minispec.sampling import Chance, Sampling
+from minispec.engine.workspace import Workspace
+from minispec.model.cache import shared_prefix
 from minispec.text.ending import Ending
 from minispec.text.prompt import Prompt
-from minispec.verify import Verifier, verify
 
-RULES: dict[str, Verifier] = {"token": verify, "block": verify_block}
-RESERVED_TOKENS = 256
+RULES = {name: find_rule(name) for name in VERIFIERS}
 
 
 def new_seed() -> int:
@@ -38,58 +31,6 @@ def _enough_memory() -> Iterator[None]:
         yield
     except MemoryError:
         raise MinispecError("the KV cache for this text doesn't fit in memory; use a shorter text") from None
-
-
-def calibration_of(pair: Pair) -> Callable[[], Costs]:
-    """It measures when first called, and so can be shared by all of a pair's workspaces."""
-    return cache(lambda: calibrate(pair.target, pair.int8_draft if pair.draft_name else None, pair.tokenizer))
-
-
-class Workspace:
-    """The caches that one generation at a time works in. The next reuses what it shares with them."""
-
-    def __init__(self, pair: Pair, calibration: Callable[[], Costs] | None = None) -> None:
-        self.pair = pair
-        self._calibration = calibration or calibration_of(pair)
-
-    @cached_property
-    def target(self) -> Reader:
-        return Reader(self.pair.target)
-
-    @cached_property
-    def draft(self) -> Reader:
-        return Reader(self.pair.int8_draft)
-
-    @cached_property
-    def costs(self) -> Costs:
-        return self._calibration()
-
-    def clear(self) -> None:
-        """Forget every text, as a timed run must."""
-        for reader in vars(self).values():
-            if isinstance(reader, Reader):
-                reader.roll_back(0)
-
-    def loop(self, prompt: list[int], options: Options, seed: int, end: int) -> Iterator[Round]:
-        """Load whatever the options need, and give their loop, not yet started."""
-        sampling, method = Sampling(options.temperature, options.top_k, options.top_p), drafter_of(options)
-        if method == "model":
-            self.pair.require_draft()
-        # Growing the cache midway would copy it, and make a tuned backend record its passes anew.
-        self.target.reserve(min(end, len(prompt) + RESERVED_TOKENS))
-        if method == "none":
-            return plain(self.target, prompt, sampling, seed)
-        if method == "auto":
-            unread = len(prompt) - shared_prefix(self.target.tokens, prompt)
-            request = Request(sampling, seed, self.pair.config.eos, unread)
-            planner = Planner(self.costs, self.draft if self.pair.draft_name else None, request)
-            return coupled(self.target, planner, prompt, sampling, seed, end)
-        drafter: Drafter = LookupDrafter(self.pair.vocabulary, xp=self.pair.ops.xp)
-        if method == "model":
-            drafter = ModelDrafter(self.draft, sampling)
-        k = min(options.k or DEFAULT_K, max(options.max_tokens, 64))  # a huge K mustn't draft far past the limit
-        rule = RULES[options.verifier or "token"]
-        return speculative(self.target, drafter, prompt, sampling, Chance(seed), k, rule)
 
 
 @dataclass(frozen=True)
@@ -145,7 +86,7 @@ class Generation:
             self._accepted_from.update(round_.sources[: len(tokens)])
         elif round_.guesses:
             self._drafted += len(round_.guesses)
-            source = "lookup" if self._options.drafter == "lookup" else "draft"
+            source = source_of(drafter_of(self._options))
             self._accepted_from.update([source] * min(round_.accepted, len(tokens)))
 
     def completion(self) -> Completion:
@@ -162,7 +103,7 @@ class Generation:
             examined=examined,
             accepted=accepted,
             acceptance_rate=accepted / examined if examined else None,
-            accepted_from={source: self._accepted_from[source] for source in ("draft", "runner_up", "lookup")},
+            accepted_from=dict.fromkeys(SOURCES, 0) | self._accepted_from,
             reused_tokens=self._reused,
         )
         tokens, text = [token.id for token in self._tokens], "".join(token.text for token in self._tokens)

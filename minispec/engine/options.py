@@ -1,17 +1,17 @@
 """What a request may ask for, checked once. It imports nothing heavy, so `--help` is instant."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
 from minispec.common.errors import MinispecError
+from minispec.engine.methods import AUTO, DRAFTERS, FIXED_K, RULES, Spec, find_drafter, find_rule
 
 PAIRS = ("default", "small", "tiny")
 BACKENDS = ("auto", "numpy", "cpu", "cupy", "cuda")
-DRAFTERS = ("none", "model", "lookup", "auto")
-VERIFIERS = ("token", "block")
+VERIFIERS = tuple(RULES)
 DEFAULT_K = 5
 
 
@@ -19,9 +19,11 @@ DEFAULT_K = 5
 class Options:
     """How to generate. Each field means what the flag of the same name does."""
 
-    drafter: str | None = None  # "auto", or "model" if `k` or `verifier` is given
+    drafter: Spec = (
+        None  # a name, "module:name" or the object; by default "auto", or "model" if `k` or `verifier` is given
+    )
     k: int | None = None
-    verifier: str | None = None
+    verifier: Spec = None
     temperature: float = 0.0
     top_k: int | None = None
     top_p: float | None = None
@@ -32,9 +34,9 @@ class Options:
     system: str | None = None
 
     def __post_init__(self) -> None:
-        check_choice("drafter", self.drafter, DRAFTERS, optional=True)
-        check_choice("verifier", self.verifier, VERIFIERS, optional=True)
-        if self.drafter == "auto" and self.verifier is not None:
+        _check_method("drafter", self.drafter, DRAFTERS, find_drafter)
+        _check_method("verifier", self.verifier, RULES, find_rule)
+        if self.drafter == AUTO and self.verifier is not None:
             raise MinispecError("--verifier doesn't apply to --drafter auto; use --drafter model or lookup")
         check_count("k", self.k, optional=True)
         check_count("top_k", self.top_k, optional=True)
@@ -52,8 +54,24 @@ class Options:
         object.__setattr__(self, "stop", tuple(stops))
 
 
-def drafter_of(options: Options) -> str:
-    return options.drafter or ("auto" if options.k is None and options.verifier is None else "model")
+def drafter_of(options: Options) -> Spec:
+    if options.drafter is not None:
+        return options.drafter
+    return AUTO if options.k is None and options.verifier is None else FIXED_K
+
+
+def k_of(options: Options) -> int:
+    """The K that a drafter is really given. It is capped, so that a huge one doesn't draft far past the limit."""
+    return min(options.k or DEFAULT_K, max(options.max_tokens, 64))
+
+
+def _check_method(name: str, spec: Spec, built_in: Collection[str], find: Callable[[Spec], object]) -> None:
+    """The user's own code is looked up now, so that a mistake in it doesn't wait for the models to load."""
+    if spec is None or (isinstance(spec, str) and spec in built_in):
+        return
+    if isinstance(spec, str) and ":" not in spec:
+        raise _refused(name, spec, f"one of {', '.join(built_in)}, or module:name")
+    find(spec)
 
 
 def check_choice(name: str, value: Any, choices: Collection[str], optional: bool = False) -> None:

@@ -1,45 +1,85 @@
-"""Files of prompts: JSON Lines with `prompt` and maybe `task`, or Spec-Bench's `turns` and `category`."""
+"""Files of prompts: JSON Lines, or one JSON array.
+
+A record has `prompt`, `messages` or Spec-Bench's `turns`, and maybe `system` and `task` (or `category`).
+"""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from minispec.common.errors import MinispecError
 from minispec.common.files import read_lines
+from minispec.engine.options import Options
+
+if TYPE_CHECKING:
+    from minispec.text.prompt import Prompt
 
 BLANK = " \t\n\xa0\ufeff"  # files joined with `cat` keep their byte-order marks
+ADVICE = 'write each prompt on one line, as {"prompt": "…"}'
 
 
 @dataclass(frozen=True)
 class Entry:
-    prompt: str
+    prompt: "Prompt"  # a string, or a conversation, which holds the record's `system` too
     task: str = "other"
     place: str = ""  # where it came from, for errors
 
+    @property
+    def text(self) -> str:
+        """What to show of the prompt: of a conversation, its last message."""
+        return self.prompt if isinstance(self.prompt, str) else str(self.prompt[-1].get("content") or "")
+
+    def request(self, options: Options) -> "tuple[Prompt, Options]":
+        """For `Generation(workspace, *entry.request(options))`. A record's own system message replaces `--system`."""
+        has_system = not isinstance(self.prompt, str) and self.prompt[0]["role"] == "system"
+        return self.prompt, replace(options, system=None) if has_system else options
+
 
 def read_prompts(path: Path) -> list[Entry]:
-    entries = [_entry(line, f"{path}, line {number}") for number, line in read_lines(path) if line.strip(BLANK)]
+    lines = {number: line.strip(BLANK) for number, line in read_lines(path)}
+    if next(filter(None, lines.values()), "").startswith("["):
+        records = _parsed("\n".join(lines.values()), path, 1)
+        entries = [_entry(record, f"{path}, item {number}") for number, record in enumerate(records, 1)]
+    else:
+        entries = [_entry(_parsed(line, path, n), f"{path}, line {n}") for n, line in lines.items() if line]
     if not entries:
-        raise MinispecError(f'{path} holds no prompts; write one on each line, as {{"prompt": "…"}}')
+        raise MinispecError(f"{path} holds no prompts; {ADVICE}")
     return entries
 
 
-def _entry(line: str, place: str) -> Entry:
+def _parsed(text: str, path: Path, first_line: int) -> Any:
     try:
-        record = json.loads(line.strip(BLANK))
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise MinispecError(f"{path}, line {first_line + error.lineno - 1}: not JSON ({error.msg}); {ADVICE}") from None
     except (ValueError, RecursionError) as error:
-        cause = error.msg if isinstance(error, json.JSONDecodeError) else error
-        raise MinispecError(
-            f'{place}: not JSON ({cause}); write each prompt on one line, as {{"prompt": "…"}}'
-        ) from None
+        raise MinispecError(f"{path}, line {first_line}: not JSON ({error}); {ADVICE}") from None
+
+
+def _entry(record: Any, place: str) -> Entry:
+    prompt = _prompt(record, place)
+    if system := record.get("system"):
+        if not isinstance(system, str):
+            raise MinispecError(f'{place}: "system" must be a string')
+        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
+        prompt = [{"role": "system", "content": system}, *messages]
+    task = next((record[key] for key in ("task", "category") if record.get(key) not in (None, "")), "other")
+    if not isinstance(task, str | int | float):
+        raise MinispecError(f'{place}: "task" must be a string or a number')
+    return Entry(prompt, str(task), place)
+
+
+def _prompt(record: Any, place: str) -> "Prompt":
     match record:
         case {"prompt": str(prompt)}:
-            pass
-        case {"turns": [str(prompt), *_]} if "prompt" not in record:
-            pass
-        case _:
-            raise MinispecError(f'{place}: needs "prompt" as a string, or "turns" as a list of strings')
-    task = record.get("task") or record.get("category") or "other"
-    if not isinstance(task, str):
-        raise MinispecError(f'{place}: "task" must be a string')
-    return Entry(prompt, task, place)
+            return prompt
+        case {"turns": [str(prompt), *_]} if record.get("prompt") is None:
+            return prompt
+        case {"messages": [_, *_] as messages} if record.get("prompt") is None:
+            if not all(isinstance(message, dict) and "role" in message for message in messages):
+                raise MinispecError(f'{place}: each of "messages" needs a "role" and a "content"')
+            return list(messages)
+    raise MinispecError(
+        f'{place}: needs "prompt" as a string, "messages" as a list of messages, or "turns" as a list of strings'
+    )
