@@ -24,7 +24,7 @@ from minispec.model.config import Config
 from minispec.model.timing import pass_seconds
 from minispec.model.transformer import Transformer
 from minispec.model.weights import build
-from minispec.ops.arrays import Ops
+from minispec.ops.backend import Ops
 from minispec.ops.choose import choose
 from minispec.sampling import Sampling
 from minispec.theory import speedup
@@ -118,8 +118,12 @@ def measure(model: Transformer, draft: Transformer, work: Workload) -> Result:
 
     passes = [(target, rows) for rows in range(1, ROWS + 1)] + [(Reader(draft), 1)]
     *seconds, draft_seconds = pass_seconds(passes, work.prompt, 10 * work.repeats)
-    matrices = [matrix for layer in model.layers for matrix in (layer.qkv, layer.out, layer.gate_up, layer.down)]
-    weight_bytes = sum(matrix.weight.nbytes for matrix in (*matrices, model.output))
+    matrices = [
+        matrix
+        for layer in model.layers
+        for matrix in (layer.q.whole or layer.q, layer.out, layer.gate.whole or layer.gate, layer.down)
+    ]
+    weight_bytes = sum(matrix.stored.nbytes for matrix in (*matrices, model.output))
     v, r = [each / seconds[0] for each in seconds], draft_seconds / seconds[0]
     return Result(decode_rate(generate, work), weight_bytes, v, r)
 

@@ -23,6 +23,8 @@ class TreeRound(Round):
 
     drafted: int = 0  # guesses in the whole tree
     sources: list[str] = field(default_factory=list)  # of each accepted token
+    tree: Tree | None = None
+    path: list[int] = field(default_factory=list)  # the rows of the tree that survived, the root first
 
 
 class Guesser(Protocol):
@@ -64,4 +66,4 @@ def coupled(
         rest = guesser.rest()
 
         guesses, sources = tokens[:-1] + list(guessed)[:1], [tree.sources[row] for row in path[1:]]
-        yield TreeRound(tokens, guesses, drafted=len(tree.tokens) - 1, sources=sources)
+        yield TreeRound(tokens, guesses, drafted=len(tree.tokens) - 1, sources=sources, tree=tree, path=path)

@@ -47,7 +47,9 @@ MODULES = {
 # For a module as it is now: each name that has left it, and the module that has it.
 NAMES: dict[str, dict[str, str]] = {
     "minispec.lab.report": dict.fromkeys(["Report", "render"], "minispec.lab.report.page"),
+    "minispec.model.cache": {"GROWTH": "minispec.model.storage"},
+    "minispec.ops.arrays": dict.fromkeys(["Forward", "Ops"], "minispec.ops.backend"),
 }
 
 # For a module as it is now: the module whose `restore` gives its classes the members that they were released with.
-MEMBERS: dict[str, str] = {}
+MEMBERS = dict.fromkeys(["minispec.model.transformer", "minispec.ops.backend"], "minispec.compat.members")

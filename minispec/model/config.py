@@ -29,6 +29,7 @@ class Config:
     biased: tuple[str, ...] = ()  # the projections that have a bias
     head_norm: bool = False
     eos: frozenset[int] = frozenset()
+    without_rope: frozenset[int] = frozenset()  # the numbers of the layers that have no RoPE
 
 
 def read_config(folder: Path) -> Config:

@@ -1,22 +1,32 @@
-"""A Llama-style transformer. Draft and target are this same code with different weights."""
+"""A Llama-style transformer. Draft and target are this same code with different weights.
+
+Change anything here, or print what you like: every backend then runs the code as you wrote it.
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from minispec.model.config import Config
-from minispec.ops.arrays import KV, Array, Matrix, Ops, Rows
+from minispec.ops.arrays import KV, Array, Rows
+from minispec.ops.backend import Ops
+from minispec.ops.matrix import Matrix
 
 
 @dataclass(frozen=True)
 class Layer:
     attention_gain: Array  # [hidden]
-    qkv: Matrix  # hidden -> (heads + 2·kv_heads)·head_dim: three projections read as one
-    head_gains: Array | None  # [heads + kv_heads, head_dim], in Qwen3 only
+    q: Matrix  # hidden -> heads·head_dim
+    k: Matrix  # hidden -> kv_heads·head_dim
+    v: Matrix  # hidden -> kv_heads·head_dim
     out: Matrix  # heads·head_dim -> hidden
     mlp_gain: Array  # [hidden]
-    gate_up: Matrix  # hidden -> 2·mlp
+    gate: Matrix  # hidden -> mlp
+    up: Matrix  # hidden -> mlp
     down: Matrix  # mlp -> hidden
+    q_gain: Array | None = None  # [head_dim]; only Qwen3 normalises its queries and keys
+    k_gain: Array | None = None
+    rope: bool = True  # SmolLM3 leaves it out of some layers
 
 
 @dataclass(frozen=True)
@@ -25,43 +35,50 @@ class Transformer:
 
     config: Config
     ops: Ops
-    embedding: Matrix  # a row of `hidden` numbers for each token
+    embedding: Matrix  # a vector of `hidden` numbers for each token
     layers: list[Layer]
     final_gain: Array  # [hidden]
     output: Matrix  # hidden -> vocabulary; often the embedding itself
 
     def forward(self, rows: Rows, cache: list[KV], n: int) -> Array:
-        """Write the rows to the cache, and return the logits of the last n: [n, vocabulary]."""
-        x = self.ops.embed(self.embedding, rows.tokens)  # [rows, hidden]
-        for layer, kv in zip(self.layers, cache, strict=True):
-            x = self.attend(x, layer, rows, kv)
-            x = self.mlp(x, layer)
-        x = self.ops.rms_norm(x[-n:], self.final_gain, self.config.eps)
-        return self.ops.linear(x, self.output)
-
-    def attend(self, x: Array, layer: Layer, rows: Rows, kv: KV) -> Array:  # [rows, hidden] -> the same
-        """The only place where a token learns of the others."""
+        """Read some new tokens, one to a row, and return the logits after the last n: [n, vocabulary]."""
         ops, eps = self.ops, self.config.eps
-        qkv = ops.linear(ops.rms_norm(x, layer.attention_gain, eps), layer.qkv)
-        if layer.head_gains is not None:
-            qkv = ops.norm_heads(qkv, layer.head_gains, eps)
-        q = ops.rope_and_store(qkv, rows, kv)
-        return ops.linear(ops.attention(q, rows, kv), layer.out, residual=x)
+        x = ops.embed(self.embedding, rows.tokens)  # [rows, hidden]
+        for layer, kv in zip(self.layers, cache, strict=True):
+            x = x + self.attention(ops.rms_norm(x, layer.attention_gain, eps), layer, rows, kv)
+            x = x + self.feed_forward(ops.rms_norm(x, layer.mlp_gain, eps), layer)
+        x = ops.rms_norm(x[-n:], self.final_gain, eps)
+        return ops.linear(x, self.output)
 
-    def mlp(self, x: Array, layer: Layer) -> Array:  # [rows, hidden] -> the same
+    def attention(self, x: Array, layer: Layer, rows: Rows, kv: KV) -> Array:  # [rows, hidden] -> the same
+        """The only place where a token learns of the others."""
+        ops, by_head = self.ops, (len(x), -1, self.config.head_dim)
+        q = ops.linear(x, layer.q).reshape(by_head)  # [rows, heads, head_dim]
+        k = ops.linear(x, layer.k).reshape(by_head)  # [rows, kv_heads, head_dim]
+        v = ops.linear(x, layer.v).reshape(by_head)
+        if layer.q_gain is not None:
+            q = ops.rms_norm(q, layer.q_gain, self.config.eps)
+            k = ops.rms_norm(k, layer.k_gain, self.config.eps)
+        if layer.rope:
+            q = ops.rope(q, rows)
+            k = ops.rope(k, rows)
+        ops.store(k, v, rows, kv)
+        return ops.linear(ops.attention(q, rows, kv), layer.out)
+
+    def feed_forward(self, x: Array, layer: Layer) -> Array:  # [rows, hidden] -> the same
+        """The MLP, a SwiGLU."""
         ops = self.ops
-        gate_up = ops.linear(ops.rms_norm(x, layer.mlp_gain, self.config.eps), layer.gate_up)
-        return ops.linear(ops.swiglu(gate_up), layer.down, residual=x)
+        gate = ops.linear(x, layer.gate)  # [rows, mlp]
+        up = ops.linear(x, layer.up)
+        return ops.linear(ops.silu(gate) * up, layer.down)
 
-    def rows(self, tokens: list[int], start: int, visible: np.ndarray) -> Rows:
-        """Describe a pass over `tokens`, after `start` cached ones.
-
-        A row's position is the number of tokens that it sees before itself. That makes a chain
-        (`visible` is a triangle) and a tree of guesses (a row sees its ancestors) the same call.
-        """
-        positions = start + visible.sum(axis=1) - 1
-        # The models were trained on angles rounded to float32, so round them likewise.
-        angles = (positions.astype(np.float32)[:, None] * self.config.frequencies).astype(np.float64)
-        cos, sin = np.cos(angles).astype(np.float32), np.sin(angles).astype(np.float32)
+    def rows(self, tokens: list[int], start: int, visible: np.ndarray | None = None) -> Rows:
+        """Describe a pass over `tokens`, which follow `start` cached ones."""
+        if visible is None:
+            visible = np.tri(len(tokens), dtype=bool)  # causal: a token sees itself and those before it
+        positions = start + visible.sum(axis=1) - 1  # how many tokens each one sees before itself
+        angles = positions.astype(np.float32)[:, None] * self.config.frequencies  # [rows, head_dim / 2]
+        cos = np.cos(angles, dtype=np.float64).astype(np.float32)
+        sin = np.sin(angles, dtype=np.float64).astype(np.float32)
         slots = np.arange(start, start + len(tokens), dtype=np.int32)
         return Rows(np.array(tokens, np.int32), slots, visible, cos, sin)

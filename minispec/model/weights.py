@@ -7,13 +7,20 @@ import numpy as np
 
 from minispec.model.config import Config
 from minispec.model.transformer import Layer, Transformer
-from minispec.ops.arrays import Matrix, Ops
+from minispec.ops.arrays import Array
+from minispec.ops.backend import Ops
+from minispec.ops.eager import EagerOps
+from minispec.ops.matrix import Matrix
 
 Tensors = Callable[[str], np.ndarray]
 
 
 def build(config: Config, tensor: Tensors, ops: Ops, vocabulary: int, int8: bool = False) -> Transformer:
     """Rows beyond `vocabulary` are padding. They are left out, so no padding id is ever emitted."""
+    if ops.tuned:
+        ops = EagerOps(ops.backend)
+    q_size, kv_size = config.heads * config.head_dim, config.kv_heads * config.head_dim
+    outputs = {"q": q_size, "k": kv_size, "v": kv_size, "gate": config.mlp, "up": config.mlp}
 
     def table(name: str) -> Matrix:
         return ops.pack(tensor(f"{name}.weight")[:vocabulary], int8=int8)
@@ -23,19 +30,31 @@ def build(config: Config, tensor: Tensors, ops: Ops, vocabulary: int, int8: bool
         biases = [tensor(f"{block}.{name}_proj.bias") for name in names if name in config.biased]
         return ops.pack(weight, _stacked(biases) if biases else None, int8)
 
-    def head_gains(block: str) -> np.ndarray:
-        q, k = (tensor(f"{block}.{name}_norm.weight")[None] for name in "qk")
-        return _stacked([q] * config.heads + [k] * config.kv_heads)
+    def projections(block: str, *names: str) -> list[Matrix]:
+        """Matrices with the same inputs are stored as one."""
+        whole, sizes = projection(block, *names), [outputs[name] for name in names]
+        return [whole.part(sum(sizes[:i]), size) for i, size in enumerate(sizes)]
 
-    def layer(name: str) -> Layer:
+    def gain(name: str) -> Array:
+        return ops.vector(tensor(f"{name}.weight"))
+
+    def layer(number: int) -> Layer:
+        name = f"model.layers.{number}"
+        q, k, v = projections(f"{name}.self_attn", "q", "k", "v")
+        gate, up = projections(f"{name}.mlp", "gate", "up")
         return Layer(
-            attention_gain=ops.vector(tensor(f"{name}.input_layernorm.weight")),
-            qkv=projection(f"{name}.self_attn", "q", "k", "v"),
-            head_gains=ops.vector(head_gains(f"{name}.self_attn")) if config.head_norm else None,
+            attention_gain=gain(f"{name}.input_layernorm"),
+            q=q,
+            k=k,
+            v=v,
             out=projection(f"{name}.self_attn", "o"),
-            mlp_gain=ops.vector(tensor(f"{name}.post_attention_layernorm.weight")),
-            gate_up=projection(f"{name}.mlp", "gate", "up"),
+            mlp_gain=gain(f"{name}.post_attention_layernorm"),
+            gate=gate,
+            up=up,
             down=projection(f"{name}.mlp", "down"),
+            q_gain=gain(f"{name}.self_attn.q_norm") if config.head_norm else None,
+            k_gain=gain(f"{name}.self_attn.k_norm") if config.head_norm else None,
+            rope=number not in config.without_rope,
         )
 
     # The largest tensors go first, while there is most room for their passing copies.
@@ -43,8 +62,8 @@ def build(config: Config, tensor: Tensors, ops: Ops, vocabulary: int, int8: bool
     output = embedding if config.tied else table("lm_head")
     with ThreadPoolExecutor(ops.loaders) as pool:
         each = pool.map if ops.loaders > 1 else map
-        layers = list(each(layer, [f"model.layers.{i}" for i in range(config.layers)]))
-    return Transformer(config, ops, embedding, layers, ops.vector(tensor("model.norm.weight")), output)
+        layers = list(each(layer, range(config.layers)))
+    return Transformer(config, ops, embedding, layers, gain("model.norm"), output)
 
 
 def _stacked(tensors: list[np.ndarray]) -> np.ndarray:

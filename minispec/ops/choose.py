@@ -7,7 +7,7 @@ import psutil
 from threadpoolctl import threadpool_limits
 
 from minispec.common.errors import MinispecError
-from minispec.ops.arrays import Ops
+from minispec.ops.backend import Ops
 from minispec.ops.cuda import device
 
 

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from minispec.model.cache import CHUNK, GROWTH, Reader, shared_prefix
+from minispec.model.cache import CHUNK, Reader, shared_prefix
+from minispec.model.storage import GROWTH
 from tests.support import host, random_model
 
 TEXT = np.random.default_rng(1).integers(101, size=2 * GROWTH + 40).tolist()
@@ -58,3 +59,21 @@ def test_only_what_is_new_is_read(model, monkeypatch):
 @pytest.mark.parametrize(("a", "b", "length"), [([], [1], 0), ([1, 2], [1, 2, 3], 2), ([1, 2, 3], [1, 5, 3], 1)])
 def test_shared_prefix_stops_at_the_first_difference(a, b, length):
     assert shared_prefix(a, b) == shared_prefix(b, a) == length
+
+
+def test_a_cache_that_couldnt_grow_still_works(model, monkeypatch):
+    reader, backend = Reader(model), model.ops.backend
+    reader.score(TEXT[:20])
+    new_kv, grown = backend.new_kv, []
+
+    def room_for_one_layer(kv_heads, slots, head_dim):
+        if slots and grown:
+            raise MemoryError
+        grown.append(slots)
+        return new_kv(kv_heads, slots, head_dim)
+
+    with monkeypatch.context() as patched, pytest.raises(MemoryError):
+        patched.setattr(backend, "new_kv", room_for_one_layer)
+        reader.score(TEXT)
+    assert_as_fresh(reader, TEXT[:40])
+    assert_as_fresh(reader, TEXT)

@@ -11,7 +11,7 @@ from minispec.engine.pair import Pair
 from minispec.model.cache import Reader
 from minispec.model.checkpoint import INDEX, WEIGHTS
 from minispec.model.config import read_config
-from minispec.ops.arrays import Ops
+from minispec.ops.backend import Ops
 from tests.support import TINY_DRAFT, copy_model, edit_json, random_checkpoint
 
 DOWN = "model.layers.1.mlp.down_proj.weight"

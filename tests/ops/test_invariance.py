@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from minispec.auto.tree import Tree
 from minispec.model.cache import Reader
-from minispec.ops.arrays import Ops
+from minispec.ops.backend import Ops
 from tests.support import host, random_model
 
 TEXT = np.random.default_rng(0).integers(101, size=70).tolist()

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from minispec.ops.arrays import Ops, Rows
+from minispec.ops.arrays import Rows
+from minispec.ops.backend import Ops
 from minispec.ops.int8 import quantise
 from tests.support import BFLOAT16, host
 

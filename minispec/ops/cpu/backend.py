@@ -7,12 +7,14 @@ from functools import cache
 
 import numpy as np
 
-from minispec.ops.arrays import KV, Array, Forward, Matrix, Ops, Rows
+from minispec.ops.arrays import KV, Array, Rows
+from minispec.ops.backend import Forward, Ops
 from minispec.ops.cpu import attention, rowwise
 from minispec.ops.cpu import int8 as int8_kernels
 from minispec.ops.cpu.jit import PANEL, Function, compiled
 from minispec.ops.cpu.linear import lanes, linear_for, pack_panels
 from minispec.ops.cpu.tape import Tape, aligned, new_counters, play
+from minispec.ops.matrix import Matrix
 
 REPLAYED_ROWS = 24  # longer passes are a prompt's, whose shapes rarely recur
 ARENA_BYTES = 32 << 20  # small matrices share allocations large enough for NumPy to ask for huge pages
@@ -37,7 +39,7 @@ class CpuOps(Ops):
         self._arena, self._arena_lock = aligned(0), threading.Lock()
 
     def embed(self, table: Matrix, tokens: Array) -> Array:
-        panels, out = table.weight, self._empty(len(tokens), table.inputs)
+        panels, out = table.stored, self._empty(len(tokens), table.inputs)
         if table.scale is not None:
             self._call(int8_kernels.embed, self._parts(out), panels, tokens, out, table.scale)
         else:
@@ -53,7 +55,7 @@ class CpuOps(Ops):
         return self.rms_norm(qkv, gains, eps)
 
     def linear(self, x: Array, matrix: Matrix, residual: Array | None = None) -> Array:
-        panels, x_scale = matrix.weight, None
+        panels, x_scale = matrix.stored, None
         if matrix.scale is not None:
             rounded, x_scale = self._empty(len(x), panels.shape[1]), self._empty(len(x), 1)
             self._call(int8_kernels.round_rows, self._parts(x), x, rounded, x_scale)

@@ -11,11 +11,13 @@ from typing import Any
 import numpy as np
 
 from minispec.common.errors import MinispecError
-from minispec.ops.arrays import KV, Array, Forward, Matrix, Rows
+from minispec.ops.arrays import KV, Array, Rows
+from minispec.ops.backend import Forward
 from minispec.ops.cuda.device import CupyOps
 from minispec.ops.cuda.graphs import REPLAYED_ROWS, Buffers, Graph, Pass
 from minispec.ops.cuda.kernels import Launch, Program
 from minispec.ops.int8 import quantise
+from minispec.ops.matrix import Matrix
 
 ROWWISE, ATTENTION = Program("rowwise.cu"), Program("attention.cu")
 
@@ -43,8 +45,8 @@ class CudaOps(CupyOps):
 
     def embed(self, table: Matrix, tokens: Array) -> Array:
         out = self._pass().empty(len(tokens), table.inputs)
-        program = ROWWISE._replace(weights=WEIGHT_TYPE[table.weight.dtype.name])
-        self._add(_for_each(program, "embed", out.size, table.weight, table.scale, tokens, out, *out.shape))
+        program = ROWWISE._replace(weights=WEIGHT_TYPE[table.stored.dtype.name])
+        self._add(_for_each(program, "embed", out.size, table.stored, table.scale, tokens, out, *out.shape))
         return out
 
     def rms_norm(self, x: Array, gain: Array, eps: float) -> Array:
@@ -62,9 +64,9 @@ class CudaOps(CupyOps):
         norm = self._pass().take_back("rms_norm", x)
         given = norm.arguments[:3] if norm else (x, None, 0.0)
         out = self._pass().empty(rows, outputs)
-        arguments = *given, matrix.weight, matrix.scale, matrix.bias, rows, inputs, outputs, out, residual
+        arguments = *given, matrix.stored, matrix.scale, matrix.bias, rows, inputs, outputs, out, residual
         blocks, threads = _ceil(rows, 8) * _ceil(outputs, 16), 32 * _warps(inputs, outputs)
-        program = Program("linear.cu", WEIGHT_TYPE[matrix.weight.dtype.name], ragged=inputs % 8 > 0)
+        program = Program("linear.cu", WEIGHT_TYPE[matrix.stored.dtype.name], ragged=inputs % 8 > 0)
         self._add(Launch(program, "linear", blocks, threads, arguments, makes=out if residual is None else None))
         return out
 

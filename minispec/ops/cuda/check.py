@@ -3,7 +3,8 @@
 import ml_dtypes
 import numpy as np
 
-from minispec.ops.arrays import KV, Array, Ops, Rows
+from minispec.ops.arrays import KV, Array, Rows
+from minispec.ops.backend import Ops
 from minispec.ops.cuda.backend import CudaOps
 from minispec.ops.cuda.device import NoGpu, first_line
 

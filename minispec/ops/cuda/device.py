@@ -7,7 +7,8 @@ from importlib.util import find_spec
 from types import ModuleType
 
 from minispec.common.errors import MinispecError
-from minispec.ops.arrays import Array, Forward, Ops, Rows
+from minispec.ops.arrays import Array, Rows
+from minispec.ops.backend import Forward, Ops
 
 DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 

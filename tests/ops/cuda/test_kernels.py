@@ -9,7 +9,7 @@ import minispec
 from minispec.auto.tree import Tree
 from minispec.common.errors import MinispecError
 from minispec.model.cache import CHUNK, GROWTH, Reader
-from minispec.ops.arrays import Ops
+from minispec.ops.backend import Ops
 from minispec.ops.choose import choose
 from tests.support import BFLOAT16, TINY_DRAFT, TINY_TARGET, host, random_model
 
