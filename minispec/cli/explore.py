@@ -1,0 +1,69 @@
+"""`minispec explore`."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from minispec.cli.flags import DecodeFlags, ModelFlags, prompt_argument
+from minispec.cli.terminal import note, printable
+from minispec.common.errors import MinispecError
+from minispec.engine.methods import PLAIN
+from minispec.engine.options import Options, k_of
+
+# These keep the page under 2 MB, and a round within a screen.
+MOST_TOKENS = 500
+LARGEST_K = 16
+
+
+def explore(
+    models: ModelFlags,
+    decoding: DecodeFlags,
+    prompt: Annotated[str | None, Argument(metavar="[PROMPT]", help="The prompt, or - for standard input.")] = None,
+    out: Annotated[Path, Option(metavar="FILE", help="The page to write.")] = Path("explore.html"),
+) -> None:
+    """Record a run as an interactive page: 96 tokens at temperature 0.8, unless told otherwise."""
+    options = decoding.options(max_tokens=96, temperature=0.8)
+    _check_options(options)
+    _check_out(out)
+    text = None if prompt is None else prompt_argument(prompt)
+    from minispec.explore.record import record
+    from minispec.explore.render import render
+    from minispec.explore.subject import Subject
+
+    subject = Subject(models.open(), text, options)
+    note("Recording plain decoding, fixed K and auto (a first run also compiles the kernels)")
+    _write(out, render(record(subject)))
+    print(printable(f"Open {out.resolve().as_uri()}"))
+
+
+def _check_options(options: Options) -> None:
+    if options.drafter == PLAIN:
+        raise MinispecError("the page compares a drafter with plain decoding, so --drafter can't be none")
+    if options.max_tokens > MOST_TOKENS:
+        raise MinispecError(f"a page holds at most {MOST_TOKENS} tokens, not --max-tokens {options.max_tokens}")
+    if k_of(options) > LARGEST_K:
+        raise MinispecError(f"a page shows at most {LARGEST_K} guesses a round, not -k {options.k}")
+
+
+def _check_out(out: Path) -> None:
+    """Before the run, which may take minutes."""
+    if out.exists() and not out.is_file():
+        raise MinispecError(f"--out {out} isn't a file; name one, such as explore.html")
+    if not out.parent.is_dir():
+        raise MinispecError(f"can't write {out}: there is no folder {out.parent}")
+    if not os.access(out.parent, os.W_OK):
+        raise MinispecError(f"can't write {out}: its folder is read-only")
+
+
+def _write(out: Path, page: str) -> None:
+    """Whole or not at all, so that a full disk doesn't cost the earlier page."""
+    partial = out.with_name(f".{out.name}.partial")
+    try:
+        partial.write_bytes(page.encode())
+        partial.replace(out)
+    except OSError as error:
+        raise MinispecError(f"can't write {out}: {error.strerror}") from None
+    finally:
+        partial.unlink(missing_ok=True)

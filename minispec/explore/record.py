@@ -1,0 +1,139 @@
+"""Running a prompt in three ways, and writing down what the page shows. page/recording.d.ts describes the result."""
+
+import inspect
+import re
+from collections.abc import Callable
+from dataclasses import asdict, replace
+from pathlib import Path
+from textwrap import dedent
+from typing import Any
+
+import numpy as np
+
+from minispec.audit.wrong import accept_everything, resample_from_p
+from minispec.auto.loop import TreeRound, coupled
+from minispec.decode import Round, plain, speculative
+from minispec.engine.generation import Generation, Step
+from minispec.engine.options import Options
+from minispec.engine.workspace import Workspace
+from minispec.explore.bars import likeliest
+from minispec.explore.subject import Subject
+from minispec.explore.timeline import Timing, round_costs, timed
+from minispec.lab.measure.machine import describe
+from minispec.model.cache import Reader
+from minispec.theory import speedup, tokens_per_round
+from minispec.verify import residual, verify
+
+Json = dict[str, Any]
+
+BARS = 6  # for each position
+PROMPT_SHOWN = 2000  # characters
+WARM_UP_TOKENS = 8
+QUOTED: tuple[Callable[..., Any], ...] = (
+    *(plain, speculative, verify, residual, Reader.score, Reader.roll_back),
+    *(resample_from_p, accept_everything, tokens_per_round, speedup, coupled),
+)
+
+
+def record(subject: Subject) -> Json:
+    pair, options = subject.pair, subject.fixed_k
+    workspace, speller = Workspace(pair), Speller(pair.tokenizer.pieces)
+    methods = {"plain": subject.plain, "fixed": options, "auto": subject.auto}
+    for method in methods.values():  # so that no run pays for being the first
+        Generation(workspace, subject.prompt, replace(method, max_tokens=WARM_UP_TOKENS)).completion()
+    runs, timings = {}, {}
+    for name, method in methods.items():
+        runs[name], timings[name] = _run(workspace, subject.prompt, method, speller)
+    costs = round_costs(timings["plain"], timings["fixed"])
+    machine = describe(pair)
+    settings = subject.settings() | {"machine": f"{machine['cpu']}, {machine['cores']} cores"}
+    return {
+        "prompt": _visible(subject.prompt[:PROMPT_SHOWN]) + ("…" if len(subject.prompt) > PROMPT_SHOWN else ""),
+        "promptLength": len(subject.prompt_tokens),
+        "promptEnd": [speller.note(token) for token in subject.prompt_tokens[-4:]],
+        "settings": {name: _visible(value) for name, value in settings.items()},
+        "k": subject.k,
+        "greedy": options.temperature == 0,
+        "drafter": subject.drafter,
+        "rule": subject.rule,
+        "costs": costs and {name: _rounded(value) for name, value in asdict(costs).items()},
+        "runs": runs,
+        "spellings": speller.spellings,
+        "sources": {function.__qualname__: _source(function) for function in QUOTED},
+    }
+
+
+class Speller:
+    """It gathers the spellings of the tokens that a recording mentions."""
+
+    def __init__(self, pieces: list[bytes]) -> None:
+        self._pieces = pieces
+        self.spellings: dict[int, str] = {}
+
+    def note(self, token: int) -> int:
+        """Bytes that are only part of a character are spelt as \\xe4."""
+        self.spellings[int(token)] = _visible(self._pieces[token].decode(errors="backslashreplace"))
+        return int(token)
+
+
+def _run(workspace: Workspace, prompt: str, options: Options, speller: Speller) -> tuple[Json, list[Timing]]:
+    workspace.clear()
+    generation = Generation(workspace, prompt, options)
+    rounds, timings, clock = [], [], 0.0
+    for step, timing in timed(generation, workspace.target):
+        passes = [
+            [each.model, round(clock + each.start, 6), round(clock + each.end, 6), each.tokens]
+            for each in timing.passes
+        ]
+        clock += timing.seconds
+        rounds.append({"end": round(clock, 6), "passes": passes, **_round(step, speller)})
+        timings.append(timing)
+    completion = generation.completion()
+    return {"rounds": rounds, "ending": completion.finish_reason, "alpha": completion.stats.acceptance_rate}, timings
+
+
+def _round(step: Step, speller: Speller) -> Json:
+    round_ = step.round
+    tokens: list[Json] = [
+        {"id": speller.note(token.id), "text": _visible(token.text), "origin": token.origin} for token in step.tokens
+    ]
+    if isinstance(round_, TreeRound) and round_.tree:
+        tree = round_.tree
+        nodes = list(zip(map(speller.note, tree.tokens), tree.parents, tree.sources, strict=True))
+        return {"tokens": tokens, "guesses": [], "tree": {"nodes": nodes, "path": round_.path}}
+    if round_.p is not None:
+        for position, token in enumerate(tokens):
+            token["bars"] = _bars(round_, position, speller)
+    return {"tokens": tokens, "guesses": _guesses(round_, speller), "u": round_.u}
+
+
+def _guesses(round_: Round, speller: Speller) -> list[list[float]]:
+    if round_.q is None:
+        return []
+    return [[speller.note(guess), _rounded(float(round_.q[i, guess]))] for i, guess in enumerate(round_.guesses)]
+
+
+def _bars(round_: Round, position: int, speller: Speller) -> list[list[float | None]]:
+    """The distributions that decided the round's token at this position. Where nothing was guessed, q is 0."""
+    assert round_.p is not None and round_.q is not None
+    p, guess = round_.p[position], round_.guesses[position : position + 1]
+    q = round_.q[position] if guess else np.zeros_like(p)
+    return [
+        [None if bar.token is None else speller.note(bar.token), *map(_rounded, (bar.p, bar.q, bar.overlap))]
+        for bar in likeliest(p, q, [*guess, round_.tokens[position]], BARS)
+    ]
+
+
+def _source(function: Callable[..., Any]) -> Json:
+    """The code as it was when it ran, so that the page needs no repository to link to."""
+    file = Path(*function.__module__.split(".")).with_suffix(".py")
+    return {"file": file.as_posix(), "code": dedent(inspect.getsource(function))}
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.6g}")
+
+
+def _visible(text: str) -> str:
+    """Spell out what a page can't show: control characters, and halves of characters."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], text)

@@ -1,0 +1,53 @@
+"""What the demo and the page show: one prompt, decoded plainly, with fixed K, and with `auto`."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from minispec.engine.generation import new_seed
+from minispec.engine.methods import AUTO, FIXED_K, LOOKUP, PLAIN, TOKEN_RULE, name_of, needs_draft, takes_k
+from minispec.engine.options import Options, k_of
+from minispec.engine.pair import Pair
+
+# Unless the user gives a prompt: a question, and an opening for a model that only continues text.
+CODE = ("Write a Python function that merges two sorted lists.", "class Queue:\n    def __init__(self, items):\n")
+PROSE = ("Why is the sky blue? Explain it in a short paragraph.", "ROMEO:\nThe night is long, and")
+
+
+class Subject:
+    """Making one reads no weights, and refuses a prompt or a drafter that the pair can't run."""
+
+    def __init__(self, pair: Pair, prompt: str | None, options: Options) -> None:
+        self.pair = pair
+        question, opening = PROSE if options.temperature > 0 else CODE  # sampling code leaves little to chance
+        self.prompt = prompt if prompt is not None else question if pair.chat.source and not options.raw else opening
+        self.prompt_tokens = pair.encode(self.prompt, options)
+
+        drafter = options.drafter
+        if drafter is None or not takes_k(drafter):
+            drafter = FIXED_K if pair.draft_name else LOOKUP
+        if needs_draft(drafter):
+            pair.require_draft()
+        self.fixed_k = replace(options, drafter=drafter, seed=new_seed() if options.seed is None else options.seed)
+        self.plain = replace(self.fixed_k, drafter=PLAIN, k=None, verifier=None)
+        self.auto = replace(self.plain, drafter=AUTO)
+
+        self.drafter, self.rule = name_of(drafter), name_of(options.verifier or TOKEN_RULE)
+        # A round needs room for the prompt, the first token, the guesses and the target's own token.
+        self.k = max(1, min(k_of(options), pair.config.context - len(self.prompt_tokens) - 2))
+
+    def settings(self) -> dict[str, str]:
+        pair, options = self.pair, self.fixed_k
+        settings = {"target": _label(pair.target_name, pair.target_checkpoint.parameters)}
+        if pair.draft_name and pair.draft_checkpoint:
+            rounded = pair.ops.tuned and pair.draft_name != pair.target_name
+            precision = "rounded to int8" if rounded else "as stored"
+            settings["draft"] = f"{_label(pair.draft_name, pair.draft_checkpoint.parameters)}, {precision}"
+        settings["method"] = f"fixed K = {self.k}, drafter {self.drafter}, rule {self.rule}"
+        chosen = {"temperature": options.temperature, "top-k": options.top_k, "top-p": options.top_p}
+        sampling = ", ".join(f"{name} {value:g}" for name, value in chosen.items() if value is not None)
+        settings["sampling"] = f"{sampling}, seed {options.seed}" if options.temperature else "greedy"
+        return settings | {"backend": pair.ops.name}
+
+
+def _label(name: str, parameters: int) -> str:
+    return f"{Path(name).name if Path(name).is_absolute() else name}, {parameters / 1e6:,.1f} M parameters"
