@@ -1,6 +1,7 @@
 """Reading the files that users bring, with errors that name them."""
 
 import json
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +23,14 @@ def _reading(path: Path) -> Iterator[TextIOWrapper]:
         raise MinispecError(f"can't read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise MinispecError(f"{path} isn't UTF-8 text; save it as UTF-8") from None
+
+
+def file_names(folder: Path) -> set[str]:
+    """The names of the files in a folder. A link that leads nowhere isn't one."""
+    try:
+        return {path.name for path in folder.iterdir() if path.is_file()}
+    except OSError as error:
+        raise MinispecError(f"can't read the folder: {error.strerror}") from None
 
 
 def read_text(path: Path) -> str:
@@ -65,3 +74,13 @@ def fields_of(path: Path) -> Iterator[None]:
         raise MinispecError(f"{path} lacks {error}") from None
     except (TypeError, ValueError, AttributeError, IndexError, ArithmeticError) as error:
         raise MinispecError(f"{path} is malformed: {error}") from None
+
+
+@contextmanager
+def about_model(name: str, folder: Path | None = None) -> Iterator[None]:
+    """Begin an error with the model's name as the user typed it, and name its files without their folder."""
+    try:
+        yield
+    except MinispecError as error:
+        cause = str(error) if folder is None else str(error).replace(f"{folder}{os.sep}", "", 1)
+        raise MinispecError(f"{name}: {cause}") from None

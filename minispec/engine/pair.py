@@ -1,42 +1,25 @@
-"""A target and its draft: found, checked against each other, and loaded when first needed."""
+"""A target and its draft on one backend, each loaded when first needed."""
 
-from collections.abc import Callable
 from functools import cached_property
-from operator import ne
-from os import PathLike, fspath
-from pathlib import Path
 
-import numpy as np
-
-from minispec.common.errors import MinispecError
-from minispec.engine.options import BACKENDS, PAIRS, Options, check_choice, check_count
-from minispec.model.cache import Reader
+from minispec.common.errors import MinispecError, Notify, ignore
+from minispec.draft import Model
+from minispec.engine.loading import load_model
+from minispec.engine.model_files import ModelFiles
+from minispec.engine.names import Name, names
+from minispec.engine.options import BACKENDS, Options, check_choice, check_count
+from minispec.engine.translated_draft import TranslatedDrafter
 from minispec.model.checkpoint import Checkpoint
 from minispec.model.hub import locate
 from minispec.model.transformer import Transformer
-from minispec.model.weights import build
 from minispec.ops.choose import choose
-from minispec.text.chat import ChatTemplate
-from minispec.text.prompt import Prompt, encode_prompt
-from minispec.text.tokenizer import Tokenizer
+from minispec.text.ending import Ending
+from minispec.text.prompt import Prompt, is_templated
+from minispec.text.translate import Translator
 
-Name = str | PathLike[str]
+__all__ = ["Name", "Pair", "names"]
+
 MOST_THREADS = 1024
-
-
-def names(pair: str, target: Name | None = None, draft: Name | None = None) -> tuple[str, str | None]:
-    """The target and the draft that `--pair`, `--target` and `--draft` add up to."""
-    check_choice("pair", pair, PAIRS)
-    if target is not None:
-        return fspath(target), None if draft is None else fspath(draft)
-    if pair == "tiny":
-        package = Path(__file__).parents[1]  # a wheel holds weights/ inside the package, a checkout beside it
-        weights = package / "weights" if (package / "weights").is_dir() else package.parent / "weights"
-        target, usual_draft = str(weights / "tiny-target"), str(weights / "tiny-draft")
-    else:
-        size = "1.7B" if pair == "default" else "360M"
-        target, usual_draft = f"HuggingFaceTB/SmolLM2-{size}-Instruct", "HuggingFaceTB/SmolLM2-135M-Instruct"
-    return target, usual_draft if draft is None else fspath(draft)
 
 
 class Pair:
@@ -48,79 +31,83 @@ class Pair:
         draft: str | None,
         backend: str = "auto",
         threads: int | None = None,
-        notify: Callable[[str], None] = lambda line: None,
+        notify: Notify = ignore,
+        warn: Notify | None = None,
     ) -> None:
+        """Where a model's files disagree, `warn` is told what was loaded. By default that goes to `notify` too."""
         check_choice("backend", backend, BACKENDS)
         check_count("threads", threads, optional=True)
         if threads is not None and threads > MOST_THREADS:
             raise MinispecError(f"threads (--threads) must be at most {MOST_THREADS}, not {threads}")
-        self._notify, self._notes = notify, list[str]()  # held back, so that a mistake gets its one line alone
+        # Notes are held back until the target is loaded, so that a mistake gets its one line alone.
+        self._notify, self._notes = notify, list[str]()
+        self._warn, self._warnings = warn or notify, list[str]()
         self.ops = choose(backend, threads, self._notes.append)
+
         self.target_name, self.draft_name = target, draft
-        folder = locate(target, notify)
-        self.target_checkpoint = Checkpoint(folder)
-        self.config = self.target_checkpoint.config
-        self.tokenizer = Tokenizer(folder)
-        self.chat = ChatTemplate(folder, self.tokenizer)
-        self.vocabulary = len(self.tokenizer.pieces)
-        self._check_vocabulary(target, self.target_checkpoint)
-        self.draft_checkpoint = None if draft is None else self._open_draft(draft, locate(draft, notify), folder)
+        self.target_files = files = ModelFiles(target, locate(target, notify), self._warnings.append)
+        self.target_checkpoint, self.config, self.vocabulary = files.checkpoint, files.config, files.vocabulary
+        self.tokenizer, self.chat = files.tokenizer, files.chat
+
+        self.draft_files: ModelFiles | None = None
+        self.draft_checkpoint: Checkpoint | None = None
+        self.same_tokenizer = True  # whether the draft, if there is one, reads and scores the target's ids
+        if draft is not None:
+            self.draft_files = ModelFiles(draft, locate(draft, notify), self._warnings.append, like=files)
+            self.draft_checkpoint, theirs = self.draft_files.checkpoint, self.draft_files.tokenizer
+            self.same_tokenizer = theirs is self.tokenizer or theirs.shares_ids_with(self.tokenizer)
 
     def encode(self, prompt: Prompt, options: Options) -> list[int]:
-        return encode_prompt(prompt, options, self.tokenizer, self.chat, self.config.context)
+        return self.target_files.encode(prompt, options)
+
+    def ending(self, prompt: list[int], options: Options, limit: int) -> Ending:
+        """What turns the tokens that follow this prompt into text, and ends it."""
+        new_text = is_templated(self.chat, options) or prompt == self.tokenizer.prefix
+        return Ending(
+            self.tokenizer.pieces, self.config.eos, options.stop, limit, new_text and self.tokenizer.adds_space
+        )
 
     @cached_property
     def target(self) -> Transformer:
-        model = self._load(self.target_name, self.target_checkpoint)
+        model = load_model(self.target_files, self.ops, self.vocabulary)
         for line in self._notes:
             self._notify(line)
+        for line in dict.fromkeys(self._warnings):
+            self._warn(line)
         return model
 
     @cached_property
     def draft(self) -> Transformer:
         """The draft as it is stored."""
-        return self._load(*self.require_draft())
+        return self._load_draft(int8=False)
 
     @cached_property
     def int8_draft(self) -> Transformer:
         """The draft that decoding uses, rounded where the backend gains from it."""
         if self.draft_name == self.target_name:
             return self.target  # so that q is p exactly, as someone who tries this expects
-        return self._load(*self.require_draft(), int8=True) if self.ops.tuned else self.draft
+        return self._load_draft(int8=True) if self.ops.tuned else self.draft
+
+    def translated_drafter(
+        self, draft: Model, prompt_ids: list[int], prompt: Prompt | None, options: Options
+    ) -> TranslatedDrafter:
+        """The drafter for one request, unless the pair has the `same_tokenizer`. `draft` is a reader of the draft."""
+        files = self.target_files, self._require_draft_files()
+        return TranslatedDrafter(draft, self._translator, *files, prompt_ids, prompt, options, self.ops.xp)
+
+    @cached_property
+    def _translator(self) -> Translator:
+        return Translator(self.tokenizer, self._require_draft_files().tokenizer)
 
     def require_draft(self) -> tuple[str, Checkpoint]:
-        if self.draft_name is None or self.draft_checkpoint is None:
+        files = self._require_draft_files()
+        return files.name, files.checkpoint
+
+    def _require_draft_files(self) -> ModelFiles:
+        if self.draft_files is None:
             raise MinispecError("there is no draft model: give --draft with --target, or use --drafter lookup")
-        return self.draft_name, self.draft_checkpoint
+        return self.draft_files
 
-    def _open_draft(self, name: str, folder: Path, target_folder: Path) -> Checkpoint:
-        checkpoint = Checkpoint(folder)
-        ours, theirs = (path / "tokenizer.json" for path in (target_folder, folder))
-        same_file = theirs.is_file() and theirs.read_bytes() == ours.read_bytes()
-        # One may have added tokens after the other's last; the ids that both have must agree.
-        if not same_file and any(map(ne, self.tokenizer.pieces, Tokenizer(folder).pieces)):
-            raise MinispecError(
-                f"the draft {name} has another tokenizer than the target {self.target_name}; "
-                "choose a draft from the target's family"
-            )
-        self._check_vocabulary(name, checkpoint)
-        return checkpoint
-
-    def _check_vocabulary(self, name: str, checkpoint: Checkpoint) -> None:
-        if (rows := checkpoint.config.vocabulary) < self.vocabulary:
-            raise MinispecError(f"{name} has a vocabulary of {rows} tokens, but the tokenizer has {self.vocabulary}")
-
-    def _load(self, name: str, checkpoint: Checkpoint, int8: bool = False) -> Transformer:
-        needed = checkpoint.parameters if int8 else checkpoint.bytes if self.ops.tuned else 4 * checkpoint.parameters
-        too_large = f"{name} doesn't fit in memory: it needs {needed / 1e9:.1f} GB on the {self.ops.name} backend"
-        remedy = "choose a smaller model" + ("" if self.ops.xp is np else ", or --backend cpu")
-        if needed > (free := self.ops.free_bytes()):
-            raise MinispecError(f"{too_large}, and {free / 1e9:.1f} GB is free; {remedy}")
-        try:
-            model = build(checkpoint.config, checkpoint.tensor, self.ops, self.vocabulary, int8)
-            logits = Reader(model).score([0])  # this compiles the kernels, outside any timing
-        except MemoryError:
-            raise MinispecError(f"{too_large}; {remedy}") from None
-        if not bool(np.isfinite(logits).all()):
-            raise MinispecError(f"{name} is damaged: its weights give NaN or infinite logits")
-        return model
+    def _load_draft(self, int8: bool) -> Transformer:
+        files = self._require_draft_files()
+        return load_model(files, self.ops, self.vocabulary if self.same_tokenizer else files.vocabulary, int8)

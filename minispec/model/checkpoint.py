@@ -1,53 +1,49 @@
-"""A folder of Hugging Face safetensors: checked from its headers, then read a tensor at a time."""
+"""A model's tensors, matched with its config as transformers matches them, then read one at a time."""
 
-import json
 import math
+import re
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
-from safetensors import SafetensorError, safe_open
 
-from minispec.common.errors import MinispecError
-from minispec.common.files import fields_of, read_json
+from minispec.common.errors import MinispecError, Notify, ignore
+from minispec.common.files import file_names
 from minispec.model.config import Config, read_config
+from minispec.model.shards import (
+    ADAPTER,
+    DTYPES,
+    INDEX,
+    WEIGHTS,
+    Header,
+    entry_file,
+    read_headers,
+    require,
+    shard_names,
+)
 
-WEIGHTS = "model.safetensors"
-INDEX = "model.safetensors.index.json"
-DTYPES: dict[str, np.dtype] = {"BF16": np.dtype(ml_dtypes.bfloat16), "F16": np.dtype("<f2"), "F32": np.dtype("<f4")}
-
-
-class Header(NamedTuple):
-    file: Path
-    shape: tuple[int, ...]
-    dtype: str
-    offset: int
+EMBEDDING, HEAD = "model.embed_tokens.weight", "lm_head.weight"
 
 
 class Checkpoint:
-    def __init__(self, folder: Path) -> None:
-        self.config = read_config(folder)
-        stored = {name: header for file in weight_files(folder) for name, header in _headers(file).items()}
-        self._headers = {}
-        for name, shape in tensor_shapes(self.config).items():
-            if name not in stored:
-                raise MinispecError(f"{folder}: the tensor {name} is missing")
-            header = self._headers[name] = stored[name]
-            if header.dtype not in DTYPES:
-                raise MinispecError(
-                    f"{folder}: {name} is stored as {header.dtype}; "
-                    "use a checkpoint in bfloat16, float16 or float32, not a quantised one"
-                )
-            if header.shape != shape:
-                raise MinispecError(f"{folder}: {name} has the shape {header.shape}, but config.json implies {shape}")
+    """Making one checks every tensor's name, type and shape from the files' headers."""
+
+    def __init__(self, folder: Path, note: Notify = ignore) -> None:
+        present = file_names(folder)
+        require(["config.json"], present)
+        config = read_config(folder, note)
+        stored = _stored(folder, present, config, note)
+        self.config = _settle_tying(config, stored, note)
+        self._shapes = tensor_shapes(self.config)
+        self._headers = _match(self._shapes, stored, note)
+        _note_unused(sorted(stored.keys() - self._shapes.keys()), config.layers, note)
         self.parameters = sum(math.prod(header.shape) for header in self._headers.values())
         self.bytes = sum(math.prod(h.shape) * DTYPES[h.dtype].itemsize for h in self._headers.values())
 
     def tensor(self, name: str) -> np.ndarray:
-        """Mapped, not copied, so that threads can pack it straight from the file. Dropping it frees its pages."""
-        file, shape, dtype, offset = self._headers[name]
-        return np.asarray(np.memmap(file, DTYPES[dtype], "c", offset, shape))
+        if name not in self._headers:  # a bias that the files lack
+            return np.zeros(self._shapes[name], np.float32)
+        return self._headers[name].mapped()
 
 
 def tensor_shapes(config: Config) -> dict[str, tuple[int, ...]]:
@@ -67,45 +63,81 @@ def tensor_shapes(config: Config) -> dict[str, tuple[int, ...]]:
         layer |= {f"{block}.{name}_proj.bias": shape[:1] for name, shape in matrices.items() if name in config.biased}
     if config.head_norm:
         layer |= {f"self_attn.{name}_norm.weight": (config.head_dim,) for name in "qk"}
-    shapes = {"model.embed_tokens.weight": (config.vocabulary, hidden), "model.norm.weight": (hidden,)}
+    shapes = {EMBEDDING: (config.vocabulary, hidden), "model.norm.weight": (hidden,)}
     if not config.tied:
-        shapes["lm_head.weight"] = (config.vocabulary, hidden)
+        shapes[HEAD] = (config.vocabulary, hidden)
     return shapes | {f"model.layers.{i}.{name}": shape for i in range(config.layers) for name, shape in layer.items()}
 
 
-def shard_names(folder: Path) -> list[str]:
-    """The files that the index names, or the single file. Whatever else lies there is not the model."""
-    if not (folder / INDEX).exists():
-        return [WEIGHTS]
-    with fields_of(folder / INDEX):
-        names = sorted(set(read_json(folder / INDEX)["weight_map"].values()))
-        if any(Path(name).name != name for name in names):
-            raise ValueError("it names a file outside its folder")
-    return names
+def _stored(folder: Path, present: set[str], config: Config, note: Notify) -> dict[str, Header]:
+    """Every tensor in the model's files, under the name that the transformer knows it by."""
+    entry = entry_file(folder, present)
+    require([entry], present)
+    shards = shard_names(folder, entry)
+    require(shards, present)
+    if entry == WEIGHTS and INDEX in present:
+        note(f"there is both {WEIGHTS} and an index of shards; the single file is used")
+    if ADAPTER in present:
+        note(f"the adapter of {ADAPTER} is not applied; if it isn't merged into these weights, this is its base model")
+
+    known, stored = tensor_shapes(replace(config, tied=False)), {}
+    for shard in shards:
+        for name, header in read_headers(folder / shard).items():
+            # A model saved without its head lacks one "model.", and a model saved inside a wrapper has one too many.
+            spellings = (name, f"model.{name}", name.removeprefix("model."))
+            stored[next((spelling for spelling in spellings if spelling in known), name)] = header
+    return stored
 
 
-def weight_files(folder: Path) -> list[Path]:
-    files = [folder / name for name in shard_names(folder)]
-    for file in files:
-        if not file.is_file():
-            raise no_weights(str(folder), file.name, [path.name for path in folder.iterdir()])
-    return files
+def _settle_tying(config: Config, stored: dict[str, Header], note: Notify) -> Config:
+    """A tied matrix may be stored under either name or both. It is left in `stored` as the embedding alone."""
+    if not config.tied or HEAD not in stored:
+        return config
+    if EMBEDDING in stored and not _equal(stored[EMBEDDING], stored[HEAD]):
+        note(f"config.json ties the output matrix to the embedding, but a different {HEAD} is stored, and is used")
+        return replace(config, tied=False)
+    stored.setdefault(EMBEDDING, stored.pop(HEAD))
+    return config
 
 
-def no_weights(model: str, wanted: str, present: list[str]) -> MinispecError:
-    if wanted == WEIGHTS and (pickles := [name for name in present if name.endswith((".bin", ".pt", ".pth"))]):
-        return MinispecError(f"{model}: {pickles[0]} is a pickle, which can run code; convert it to safetensors")
-    return MinispecError(f"{model}: the weights file {wanted} is missing")
+def _equal(a: Header, b: Header) -> bool:
+    if a.shape != b.shape or not a.shape or a.dtype not in DTYPES or b.dtype not in DTYPES:
+        return False
+    blocks = zip(np.array_split(a.mapped(), 64), np.array_split(b.mapped(), 64), strict=True)
+    return all(np.array_equal(x.astype(np.float32), y.astype(np.float32)) for x, y in blocks)
 
 
-def _headers(path: Path) -> dict[str, Header]:
-    """safetensors checks the file, but doesn't tell where a tensor lies. The JSON that opens the file does."""
-    try:
-        with safe_open(path, "numpy") as checked, path.open("rb") as file:
-            entries = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-            named, start = {name: entries[name] for name in checked.keys()}, file.tell()  # noqa: SIM118  (not a dict)
-        return {n: Header(path, tuple(e["shape"]), e["dtype"], start + e["data_offsets"][0]) for n, e in named.items()}
-    except SafetensorError as error:
-        raise MinispecError(f"{path} is truncated or damaged ({error}); download it again") from None
-    except (OSError, MemoryError) as error:
-        raise MinispecError(f"can't read {path}: {error}") from None
+def _match(shapes: dict[str, tuple[int, ...]], stored: dict[str, Header], note: Notify) -> dict[str, Header]:
+    """transformers makes a missing bias zero, and so do we. It makes a missing matrix random, which we refuse."""
+    missing = [name for name in shapes if name not in stored]
+    for name in missing:
+        if not name.endswith(".bias"):
+            prefixed = [other for other in stored if other.endswith(f".{name}")]
+            hint = f"; there is {prefixed[0]}, so save the model without its wrapper" if prefixed else ""
+            raise MinispecError(f"the tensor {name} is missing{hint}")
+    if missing:
+        note(f"config.json asks for biases that aren't stored, such as {missing[0]}; they are taken as zero")
+    headers = {name: stored[name] for name in shapes if name in stored}
+    for name, header in headers.items():
+        if header.dtype not in DTYPES:
+            raise MinispecError(
+                f"{name} is stored as {header.dtype}; "
+                "use a checkpoint in bfloat16, float16 or float32, not a quantised one"
+            )
+        if header.shape != shapes[name]:
+            raise MinispecError(f"{name} has the shape {header.shape}, but config.json implies {shapes[name]}")
+    return headers
+
+
+def _note_unused(names: list[str], layers: int, note: Notify) -> None:
+    others, stored_layers = [], layers
+    for name in names:
+        if (layer := re.search(r"layers\.(\d+)\.", name)) and int(layer[1]) >= layers:
+            stored_layers = max(stored_layers, int(layer[1]) + 1)
+        elif not name.endswith("rotary_emb.inv_freq"):  # old checkpoints store RoPE's frequencies
+            others.append(name)
+    if stored_layers > layers:
+        note(f"config.json says {layers} layers, but {stored_layers} are stored; only the first {layers} are used")
+    if others:
+        more = f" and {len(others) - 1} more" if others[1:] else ""
+        note(f"config.json has no place for the tensor {others[0]}{more}; the model runs without")

@@ -1,4 +1,4 @@
-"""A model's shape, read from its config.json."""
+"""A model's shape, read from its config.json as transformers reads it."""
 
 import math
 from dataclasses import dataclass
@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from minispec.common.errors import MinispecError
+from minispec.common.errors import MinispecError, Notify, ignore
 from minispec.common.files import fields_of, read_json
+from minispec.model.families import FAMILIES
 
-FAMILIES = {"llama": "LlamaForCausalLM", "qwen2": "Qwen2ForCausalLM", "qwen3": "Qwen3ForCausalLM"}
+Settings = dict[str, Any]
+ROPE_TYPES = ("default", "linear", "llama3")
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,14 +31,13 @@ class Config:
     biased: tuple[str, ...] = ()  # the projections that have a bias
     head_norm: bool = False
     eos: frozenset[int] = frozenset()
-    without_rope: frozenset[int] = frozenset()  # the numbers of the layers that have no RoPE
+    without_rope: frozenset[int] = frozenset()  # the layers whose q and k aren't rotated
 
 
-def read_config(folder: Path) -> Config:
+def read_config(folder: Path, note: Notify = ignore) -> Config:
     path = folder / "config.json"
-    raw = read_json(path)
     with fields_of(path):
-        _refuse_unsupported(raw, path)
+        raw = _supported(read_json(path), path)
         hidden, heads = _size(raw, "hidden_size"), _size(raw, "num_attention_heads")
         kv_heads, head_dim = _size(raw, "num_key_value_heads", heads), _size(raw, "head_dim", hidden // heads)
         if heads % kv_heads or head_dim % 2:
@@ -49,42 +50,71 @@ def read_config(folder: Path) -> Config:
             heads=heads,
             kv_heads=kv_heads,
             head_dim=head_dim,
-            context=_size(raw, "max_position_embeddings"),
-            frequencies=_frequencies(raw, head_dim, path),
-            eps=float(raw.get("rms_norm_eps", 1e-6)),
+            context=_context(raw, note),
+            frequencies=_frequencies(_rope(raw, path, note), head_dim),
+            eps=float(raw["rms_norm_eps"]),
             tied=bool(raw.get("tie_word_embeddings")),
             biased=_biased(raw),
-            head_norm=raw["model_type"] == "qwen3",
+            head_norm=raw["head_norm"],
             eos=_eos(folder / "generation_config.json") or _eos(path),
+            without_rope=_without_rope(raw),
         )
 
 
-def _refuse_unsupported(raw: dict[str, Any], path: Path) -> None:
-    family = raw["model_type"]
-    if family not in FAMILIES:
-        raise MinispecError(f"{path}: the architecture {family!r} isn't supported; use one of {', '.join(FAMILIES)}")
-    if (architectures := raw.get("architectures")) and FAMILIES[family] not in architectures:
-        raise MinispecError(f"{path}: the architecture {architectures[0]!r} isn't supported; use a {FAMILIES[family]}")
+def _supported(raw: Settings, path: Path) -> Settings:
+    """The file's settings with its family's defaults, or an error if we would compute something else."""
+    kind = raw["model_type"]
+    if kind not in FAMILIES:
+        raise MinispecError(f"{path}: the architecture {kind!r} isn't supported; use one of {', '.join(FAMILIES)}")
+    family = FAMILIES[kind]
+    # A classifier has another head. Trainers' wrappers leave names such as FSDPLlamaForCausalLM.
+    classes = raw.get("architectures") or []
+    if classes and not any(name.endswith("ForCausalLM") or name == f"{family.name}Model" for name in classes):
+        raise MinispecError(f"{path}: the architecture {classes[0]!r} isn't supported; use a {family.name}ForCausalLM")
     if raw.get("quantization_config") or raw.get("quantization"):
         raise MinispecError(f"{path}: the checkpoint is quantised; use its bfloat16, float16 or float32 original")
-    if raw.get("hidden_act", "silu") not in ("silu", "swish"):
+    raw = family.settings(raw)
+    if raw["hidden_act"] not in ("silu", "swish"):
         raise MinispecError(f"{path}: hidden_act {raw['hidden_act']!r} isn't supported, only 'silu'")
-    if raw.get("use_sliding_window") or "sliding_attention" in (raw.get("layer_types") or ()):
-        raise MinispecError(f"{path}: sliding-window attention isn't supported")
+    return raw
 
 
-def _size(raw: dict[str, Any], key: str, default: int | None = None) -> int:
+def _size(raw: Settings, key: str, default: int | None = None) -> int:
     value = raw[key] if default is None else raw.get(key) or default
     if type(value) is not int or value < 1:
         raise ValueError(f"{key} is {value!r}, not a positive whole number")
     return value
 
 
-def _biased(raw: dict[str, Any]) -> tuple[str, ...]:
-    if raw["model_type"] == "qwen2":
-        return ("q", "k", "v")
-    attention = ("q", "k", "v", "o") if raw.get("attention_bias") else ()
+def _context(raw: Settings, note: Notify) -> int:
+    """A sliding window hides nothing from a text that fits inside it, so the context ends there."""
+    context = _size(raw, "max_position_embeddings")
+    if not raw.get("use_sliding_window") or raw.get("sliding_window") is None:
+        return context
+    kinds = raw.get("layer_types")
+    slides = "sliding_attention" in kinds if kinds else raw["num_hidden_layers"] > raw["max_window_layers"]
+    window = _size(raw, "sliding_window")
+    if not slides or window >= context:
+        return context
+    note(f"sliding-window attention isn't supported, so the context is its window of {window} tokens, not {context}")
+    return window
+
+
+def _biased(raw: Settings) -> tuple[str, ...]:
+    attention = ("q", "k", "v", "o") if raw.get("attention_bias") else ("q", "k", "v") if raw["qkv_bias"] else ()
     return attention + (("gate", "up", "down") if raw.get("mlp_bias") else ())
+
+
+def _without_rope(raw: Settings) -> frozenset[int]:
+    if not raw["layers_without_rope"]:
+        return frozenset()
+    layers = range(raw["num_hidden_layers"])
+    has_rope = raw.get("no_rope_layers")  # despite its name, 1 marks a layer with RoPE
+    if has_rope is None:
+        return frozenset(i for i in layers if (i + 1) % raw["no_rope_layer_interval"] == 0)
+    if len(has_rope) < len(layers):
+        raise ValueError("no_rope_layers is shorter than num_hidden_layers")
+    return frozenset(i for i in layers if not has_rope[i])
 
 
 def _eos(path: Path) -> frozenset[int]:
@@ -93,19 +123,31 @@ def _eos(path: Path) -> frozenset[int]:
         return frozenset(int(i) for i in (ids if isinstance(ids, list) else [ids]) if i is not None)
 
 
-def _frequencies(raw: dict[str, Any], head_dim: int, path: Path) -> np.ndarray:
-    # transformers 5 writes `rope_parameters`; before it, `rope_theta` and `rope_scaling`.
-    scaling = raw.get("rope_scaling") or raw.get("rope_parameters") or {}
-    rope = {"rope_theta": 10000.0, **raw, **(raw.get("rope_parameters") or {}), **scaling}
-    kind = scaling.get("rope_type", scaling.get("type", "default"))
-    if kind not in ("default", "llama3"):
-        raise MinispecError(f"{path}: the RoPE type {kind!r} isn't supported, only 'default' and 'llama3'")
-    if rope.get("partial_rotary_factor") not in (None, 1):
+def _rope(raw: Settings, path: Path, note: Notify) -> Settings:
+    """transformers 5 writes `rope_parameters`. Before it there were `rope_theta` and `rope_scaling`, which wins."""
+    given = raw.get("rope_scaling") or raw.get("rope_parameters") or {}
+    rope = {"rope_theta": raw["rope_theta"], "original_max_position_embeddings": raw["max_position_embeddings"]} | given
+    rope["rope_type"] = given.get("rope_type", given.get("type", "default"))
+    if "original_max_position_embeddings" in raw:
+        rope["original_max_position_embeddings"] = raw["original_max_position_embeddings"]
+    if rope["rope_type"] not in ROPE_TYPES:
+        raise MinispecError(
+            f"{path}: the RoPE type {rope['rope_type']!r} isn't supported, only {', '.join(ROPE_TYPES)}"
+        )
+    if given.get("partial_rotary_factor", raw.get("partial_rotary_factor")) not in (None, 1):
         raise MinispecError(f"{path}: RoPE on part of a head (partial_rotary_factor) isn't supported")
+    if (raw.get("rope_parameters") or {}).get("rope_theta", rope["rope_theta"]) != rope["rope_theta"]:
+        note(f"rope_scaling in config.json replaces all of rope_parameters, so rope_theta is {rope['rope_theta']}")
+    return rope
+
+
+def _frequencies(rope: Settings, head_dim: int) -> np.ndarray:
     if not (theta := float(rope["rope_theta"])) > 0:
         raise ValueError(f"rope_theta is {theta}, not a positive number")
     frequencies = theta ** -(np.arange(0, head_dim, 2) / head_dim)
-    if kind == "llama3":
+    if rope["rope_type"] == "linear":
+        frequencies *= 1 / rope["factor"]
+    if rope["rope_type"] == "llama3":
         # Pairs that turn often within the original context stay; slow ones are slowed by `factor`.
         turns = frequencies * rope["original_max_position_embeddings"] / (2 * math.pi)
         stays = np.interp(turns, [rope["low_freq_factor"], rope["high_freq_factor"]], [0, 1])

@@ -12,8 +12,12 @@ FinishReason = Literal["eos", "stop", "length"]
 
 
 class Ending:
-    def __init__(self, pieces: Sequence[bytes], eos: Set[int], stops: Sequence[str], limit: int) -> None:
+    def __init__(
+        self, pieces: Sequence[bytes], eos: Set[int], stops: Sequence[str], limit: int, drop_space: bool = False
+    ) -> None:
+        """`drop_space` is for a new text from a tokenizer that puts a space before each text."""
         self._pieces, self._eos, self._stops, self._left = pieces, eos, stops, limit
+        self._unwanted = b" " if drop_space else b""
         # It waits for the rest of a character. Half of one at the very end is never shown.
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._held = ""
@@ -25,7 +29,8 @@ class Ending:
         if token in self._eos:
             self.reason = "eos"
             return self._held
-        text = self._held + self._decoder.decode(self._pieces[token])
+        piece, self._unwanted = self._pieces[token].removeprefix(self._unwanted), b""
+        text = self._held + self._decoder.decode(piece)
         if found := [text.index(stop) for stop in self._stops if stop in text]:
             self.reason = "stop"
             return text[: min(found)]

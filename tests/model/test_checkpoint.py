@@ -9,8 +9,8 @@ from safetensors.numpy import load_file, save_file
 from minispec import MinispecError
 from minispec.engine.pair import Pair
 from minispec.model.cache import Reader
-from minispec.model.checkpoint import INDEX, WEIGHTS
 from minispec.model.config import read_config
+from minispec.model.shards import INDEX, WEIGHTS
 from minispec.ops.backend import Ops
 from tests.support import TINY_DRAFT, copy_model, edit_json, random_checkpoint
 

@@ -1,0 +1,45 @@
+"""Reading a model's weights onto a backend, with a clear error if they don't fit or are damaged."""
+
+import numpy as np
+
+from minispec.common.errors import MinispecError
+from minispec.engine.model_files import ModelFiles
+from minispec.model.cache import Reader
+from minispec.model.checkpoint import EMBEDDING, HEAD
+from minispec.model.transformer import Transformer
+from minispec.model.weights import build
+from minispec.ops.backend import Ops
+
+
+def load_model(files: ModelFiles, ops: Ops, vocabulary: int, int8: bool = False) -> Transformer:
+    """The model reads and scores `vocabulary` ids, however many rows its embedding is stored with."""
+    name, checkpoint = files.name, files.checkpoint
+
+    def tensor(name: str) -> np.ndarray:
+        stored = checkpoint.tensor(name)
+        return _with_rows(stored, vocabulary) if name in (EMBEDDING, HEAD) else stored
+
+    needed = checkpoint.parameters if int8 else checkpoint.bytes if ops.tuned else 4 * checkpoint.parameters
+    too_large = f"{name} doesn't fit in memory: it needs {needed / 1e9:.1f} GB on the {ops.name} backend"
+    remedy = "choose a smaller model" + ("" if ops.xp is np else ", or --backend cpu")
+    if needed > (free := ops.free_bytes()):
+        raise MinispecError(f"{too_large}, and {free / 1e9:.1f} GB is free; {remedy}")
+    try:
+        model = build(files.config, tensor, ops, vocabulary, int8)
+        logits = Reader(model).score([0])  # this compiles the kernels, outside any timing
+    except MemoryError:
+        raise MinispecError(f"{too_large}; {remedy}") from None
+    if not bool(np.isfinite(logits).all()):
+        raise MinispecError(f"{name} is damaged: its weights give NaN or infinite logits")
+    return model
+
+
+def _with_rows(table: np.ndarray, rows: int) -> np.ndarray:
+    """Give a draft the mean of its rows for each token that only the target has.
+
+    It reads that as a token of no particular meaning, and never finds it the likeliest.
+    """
+    if len(table) >= rows:
+        return table
+    mean = table.mean(axis=0, dtype=np.float32).astype(table.dtype)
+    return np.concatenate([table, np.tile(mean, (rows - len(table), 1))])

@@ -1,0 +1,97 @@
+"""Byte-level BPE, as in Llama 3, Qwen and SmolLM. Text is split into words here, and tiktoken merges their bytes."""
+
+import unicodedata
+from collections.abc import Iterable, Iterator
+
+import regex
+import tiktoken
+
+from minispec.text.spec import Spec, UnsupportedError, merge_pairs, steps
+
+GPT2_WORDS = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
+
+
+class ByteLevel:
+    adds_space = False
+
+    def __init__(self, spec: Spec) -> None:
+        model, added = spec["model"], {token["content"] for token in spec["added_tokens"]}
+        self._splits = _splits(spec["pre_tokenizer"])
+        self._nfc = _is_nfc(spec.get("normalizer"))
+        alphabet = _alphabet()
+        words = {word: i for word, i in model["vocab"].items() if word not in added or len(word) == 1}
+        self.pieces = {i: word.translate(alphabet).encode("latin-1") for word, i in words.items()}
+        ranks = {self.pieces[i]: i for i in _reachable(model, words)}
+        self._missing = bytes(byte for byte in range(256) if bytes([byte]) not in ranks)
+        if self._missing and model.get("unk_token"):
+            raise UnsupportedError("it turns some bytes into an unknown token")
+        self._encoding = tiktoken.Encoding("minispec", pat_str="", mergeable_ranks=ranks, special_tokens={})
+
+    def encode(self, text: str, first: bool) -> Iterator[int]:
+        return self.encode_exactly(unicodedata.normalize("NFC", text) if self._nfc else text)
+
+    def encode_exactly(self, text: str) -> Iterator[int]:
+        words: Iterable[str] = [text]
+        for pattern in self._splits:
+            words = _isolate(pattern, words)
+        for word in words:
+            # Going word by word lets us drop the bytes that the vocabulary lacks, as tokenizers
+            # does. tiktoken's own splitting panics on those, and on a million spaces.
+            if known := word.encode(errors="surrogateescape").translate(None, self._missing):
+                yield from self._encoding._encode_single_piece(known)
+
+
+def _alphabet() -> dict[int, int]:
+    """Byte-level vocabularies spell a printable byte as itself, and the others from U+0100 on."""
+    unprintable = [*range(33), *range(127, 161), 173]
+    return {256 + i: byte for i, byte in enumerate(unprintable)}
+
+
+def _reachable(model: Spec, words: dict[str, int]) -> Iterable[int]:
+    """The ids that BPE can produce. tiktoken merges the lowest id first, so the merges must agree."""
+    merged = [model["vocab"]["".join(pair)] for pair in merge_pairs(model)]
+    if merged != sorted(merged):
+        raise UnsupportedError("its merges aren't in the order of its ids")
+    if model.get("ignore_merges"):
+        return words.values()
+    made = set(merged)
+    return [i for word, i in words.items() if len(word) == 1 or i in made]
+
+
+def _splits(pre_tokenizer: Spec | None) -> list[regex.Pattern[str]]:
+    stages, patterns = steps(pre_tokenizer, "pretokenizers"), []
+    if not stages or stages[-1]["type"] != "ByteLevel":
+        raise UnsupportedError("it isn't byte-level, and has no byte fallback")
+    for step in stages:
+        match step:
+            case {"type": "Digits", "individual_digits": single}:
+                patterns.append(r"\p{N}" if single else r"\p{N}+")
+            case {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated", "invert": False}:
+                patterns.append(pattern)
+            case {"type": "ByteLevel", "add_prefix_space": False}:
+                patterns += [GPT2_WORDS] if step.get("use_regex", True) else []
+            case _:
+                raise UnsupportedError(f"its {step['type']} pre-tokenizer has settings that aren't supported")
+    try:
+        return [regex.compile(pattern) for pattern in patterns]
+    except regex.error as error:
+        raise UnsupportedError(f"its pattern doesn't compile: {error}") from None
+
+
+def _is_nfc(normalizer: Spec | None) -> bool:
+    kinds = {step["type"] for step in steps(normalizer, "normalizers")}
+    if others := kinds - {"NFC"}:
+        raise UnsupportedError(f"it normalises with {', '.join(sorted(others))}")
+    return bool(kinds)
+
+
+def _isolate(pattern: regex.Pattern[str], texts: Iterable[str]) -> Iterator[str]:
+    """Each match, and each stretch between matches."""
+    for text in texts:
+        end = 0
+        for match in pattern.finditer(text):
+            if match.start() > end:
+                yield text[end : match.start()]
+            yield match[0]
+            end = match.end()
+        yield text[end:]

@@ -1,0 +1,104 @@
+"""A folder's tokenizer files, combined as transformers combines them.
+
+tokenizer.json says how text becomes ids. tokenizer_config.json and its two forerunners give names to tokens, such as
+`eos_token`, and may add some.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from minispec.common.errors import MinispecError, Notify
+from minispec.common.files import fields_of, read_json
+
+Spec = dict[str, Any]  # tokenizer.json, or a part of it
+FLAGS = ("special", "normalized", "lstrip", "rstrip", "single_word")
+LLAMA_TOKENS = {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>"}
+
+
+class UnsupportedError(Exception):
+    """A tokenizer whose ids we can't be sure to reproduce."""
+
+
+def read_spec(folder: Path, note: Notify) -> tuple[Spec, dict[str, str]]:
+    """tokenizer.json with what the other files change in it, and the spelling of each named token."""
+    path, settings = folder / "tokenizer.json", _settings(folder)
+    if not path.exists() and any((folder / name).exists() for name in ("tokenizer.model", "vocab.json")):
+        raise MinispecError(f"{path} is missing; load the tokenizer with transformers and save it, which writes one")
+    spec = read_json(path)
+    with fields_of(path):
+        spec["added_tokens"] = spec.get("added_tokens") or []
+        if spec["model"].get("type", "BPE") != "BPE":
+            raise UnsupportedError(f"it is {spec['model']['type']}, not BPE")
+        if spec["model"].get("byte_fallback") and _is_llama_tokenizer(folder, settings):
+            settings = LLAMA_TOKENS | settings
+            spec |= _llama_spaces(settings)
+        vocab, added = spec["model"]["vocab"], {token["content"]: token for token in spec["added_tokens"]}
+        next_id = max([*vocab.values(), *(token["id"] for token in added.values())]) + 1
+
+    with fields_of(folder / "tokenizer_config.json"):
+        named = {key: _spelling(value) for key, value in settings.items() if _is_named_token(key, value)}
+        for token in _listed_tokens(settings, named):
+            content = token["content"]
+            if content not in added:
+                added[content] = {"id": vocab.get(content, next_id), "content": content} | dict.fromkeys(FLAGS, False)
+                next_id += content not in vocab
+            added[content] |= {flag: bool(token[flag]) for flag in FLAGS if flag in token}
+            if token.get("id", found := added[content]["id"]) != found:
+                note(f"the tokenizer's files disagree on the id of {content!r}: it is {found}, not {token['id']}")
+    return spec | {"added_tokens": list(added.values())}, named
+
+
+def steps(spec: Spec | None, key: str) -> list[Spec]:
+    """A stage of tokenizer.json is absent, one step, or a sequence of steps under `key`."""
+    return [] if spec is None else spec[key] if spec["type"] == "Sequence" else [spec]
+
+
+def merge_pairs(model: Spec) -> Iterator[list[str]]:
+    return (merge.split(" ") if isinstance(merge, str) else merge for merge in model["merges"])
+
+
+def _settings(folder: Path) -> Spec:
+    """tokenizer_config.json. Unless it lists the added tokens, the two files that did so before it count too."""
+    settings = read_json(folder / "tokenizer_config.json", optional=True)
+    if "added_tokens_decoder" not in settings:
+        settings |= read_json(folder / "special_tokens_map.json", optional=True)
+        ids = read_json(folder / "added_tokens.json", optional=True)
+        settings["added_tokens_decoder"] = {str(i): {"content": content} for content, i in ids.items()}
+    extra = settings.get("extra_special_tokens")
+    return settings | extra if isinstance(extra, dict) else settings
+
+
+def _is_named_token(key: str, value: object) -> bool:
+    return key.endswith("_token") and isinstance(value, str | dict) and bool(value)
+
+
+def _spelling(token: str | Spec) -> str:
+    spelling = token["content"] if isinstance(token, dict) else token
+    if not isinstance(spelling, str):
+        raise ValueError(f"the token {spelling!r} isn't a string")
+    return spelling
+
+
+def _listed_tokens(settings: Spec, named: dict[str, str]) -> Iterator[Spec]:
+    """The added tokens of tokenizer_config.json, in the order in which new ones get their ids."""
+    by_id = {int(i): token for i, token in settings["added_tokens_decoder"].items()}
+    yield from (by_id[i] | {"id": i} for i in sorted(by_id))
+    order = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token", *named)
+    extra = settings.get("extra_special_tokens") or settings.get("additional_special_tokens") or []
+    specials = [named[key] for key in order if key in named] + (extra if isinstance(extra, list) else [])
+    yield from ({"content": _spelling(token), "special": True} for token in specials)
+
+
+def _is_llama_tokenizer(folder: Path, settings: Spec) -> bool:
+    """Whether transformers would use its LlamaTokenizer. For Mistral it reads tokenizer.json as it stands."""
+    config = read_json(folder / "config.json", optional=True)
+    name = settings.get("tokenizer_class") or config.get("tokenizer_class")
+    return name in ("LlamaTokenizer", "LlamaTokenizerFast") and config.get("model_type") != "mistral"
+
+
+def _llama_spaces(settings: Spec) -> Spec:
+    """LlamaTokenizer decides from its own settings where a text gets a leading space."""
+    scheme = "never" if settings.get("add_prefix_space") is False else "always" if settings.get("legacy") else "first"
+    metaspace = {"type": "Metaspace", "replacement": "▁", "prepend_scheme": scheme, "split": False}
+    return {"normalizer": None, "pre_tokenizer": metaspace}
