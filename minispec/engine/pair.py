@@ -62,10 +62,9 @@ class Pair:
 
     def ending(self, prompt: list[int], options: Options, limit: int) -> Ending:
         """What turns the tokens that follow this prompt into text, and ends it."""
-        new_text = is_templated(self.chat, options) or prompt == self.tokenizer.prefix
-        return Ending(
-            self.tokenizer.pieces, self.config.eos, options.stop, limit, new_text and self.tokenizer.adds_space
-        )
+        starts_a_text = is_templated(self.chat, options) or prompt == self.tokenizer.prefix
+        drop_space = starts_a_text and self.tokenizer.adds_space
+        return Ending(self.tokenizer.pieces, self.config.eos, options.stop, limit, drop_space)
 
     @cached_property
     def target(self) -> Transformer:
@@ -78,7 +77,7 @@ class Pair:
 
     @cached_property
     def draft(self) -> Transformer:
-        """The draft as it is stored."""
+        """The draft as it is stored. It reads and scores the target's ids."""
         return self._load_draft(int8=False)
 
     @cached_property
@@ -88,20 +87,26 @@ class Pair:
             return self.target  # so that q is p exactly, as someone who tries this expects
         return self._load_draft(int8=True) if self.ops.tuned else self.draft
 
+    @cached_property
+    def translated_draft(self) -> Transformer:
+        """In place of `int8_draft`, for a draft without the `same_tokenizer`. It reads and scores its own ids."""
+        files = self._require_draft_files()
+        return load_model(files, self.ops, files.vocabulary, int8=self.ops.tuned)
+
     def translated_drafter(
         self, draft: Model, prompt_ids: list[int], prompt: Prompt | None, options: Options
     ) -> TranslatedDrafter:
-        """The drafter for one request, unless the pair has the `same_tokenizer`. `draft` is a reader of the draft."""
+        """The drafter for one request. `draft` is a reader of `translated_draft`."""
         files = self.target_files, self._require_draft_files()
         return TranslatedDrafter(draft, self._translator, *files, prompt_ids, prompt, options, self.ops.xp)
-
-    @cached_property
-    def _translator(self) -> Translator:
-        return Translator(self.tokenizer, self._require_draft_files().tokenizer)
 
     def require_draft(self) -> tuple[str, Checkpoint]:
         files = self._require_draft_files()
         return files.name, files.checkpoint
+
+    @cached_property
+    def _translator(self) -> Translator:
+        return Translator(self.tokenizer, self._require_draft_files().tokenizer)
 
     def _require_draft_files(self) -> ModelFiles:
         if self.draft_files is None:
@@ -110,4 +115,9 @@ class Pair:
 
     def _load_draft(self, int8: bool) -> Transformer:
         files = self._require_draft_files()
-        return load_model(files, self.ops, self.vocabulary if self.same_tokenizer else files.vocabulary, int8)
+        if not self.same_tokenizer:
+            raise MinispecError(
+                f"{files.name} has another tokenizer than the target, and this needs its q over the target's tokens; "
+                "choose a draft from the target's family"
+            )
+        return load_model(files, self.ops, self.vocabulary, int8)

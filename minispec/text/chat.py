@@ -68,7 +68,7 @@ class ChatTemplate:
                 messages=messages, add_generation_prompt=True, tools=None, documents=None, **self._tokenizer.named
             )
         except Exception as error:  # a template is a stranger's program, and may fail in any way
-            raise MinispecError(f"{self._name}: its chat template failed: {error}") from None
+            raise MinispecError(f"{self._name}: the chat template of this model failed: {error}") from None
 
     @cached_property
     def _template(self) -> Template:

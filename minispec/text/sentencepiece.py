@@ -38,7 +38,7 @@ class SentencePiece:
         self._byte_ids = {BYTES[word]: i for word, i in model["vocab"].items() if word in BYTES}
         spelt = b"".join(self.pieces.get(i, b"") for i in self.encode("a a", first=True))
         if spelt.removeprefix(b" ") != b"a a":
-            raise UnsupportedError(f"it doesn't spell a space as {SPACE}")
+            raise UnsupportedError(f"it uses byte_fallback, but doesn't spell a space as {SPACE}")
         self.adds_space = spelt.startswith(b" ")
 
     def encode(self, text: str, first: bool) -> Iterator[int]:

@@ -81,7 +81,7 @@ class Tokenizer:
 
     def from_bytes(self, data: bytes) -> list[int]:
         """Ids that go on from the middle of a text, or of a character, with these bytes. None is special."""
-        ids = []
+        ids: list[int] = []
         for i, part in enumerate(self._added_pattern[False].split(data.decode(errors="surrogateescape"))):
             ids += [self._added[part]["id"]] if i % 2 else self._bpe.encode_exactly(part)
         return ids

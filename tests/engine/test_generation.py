@@ -4,7 +4,7 @@ from itertools import islice
 
 import pytest
 
-from minispec import MinispecError, Options
+from minispec import Options
 from minispec.engine.generation import Generation, Workspace
 from minispec.engine.pair import Pair
 from tests.support import TINY_TARGET, copy_model, edit_json, favourable_workspace, random_checkpoint
@@ -85,13 +85,6 @@ def test_a_padding_id_is_never_emitted(tmp_path, method, sizes):
     folders = [str(random_checkpoint(tmp_path / str(size), vocab_size=size)) for size in sizes]
     pair = Pair(*folders, "cpu")
     assert max(assert_as_plain(pair, method).tokens + complete(pair, method, temperature=2.0, seed=0).tokens) < 2048
-
-
-def test_a_draft_with_another_tokenizer_is_refused(tmp_path):
-    path = copy_model(tmp_path / "draft") / "tokenizer.json"
-    path.write_bytes(path.read_bytes().replace(b"<|endoftext|>", b"</s>"))
-    with pytest.raises(MinispecError, match="another tokenizer"):
-        Pair(str(TINY_TARGET), str(path.parent), "numpy")
 
 
 def test_a_target_that_drafts_for_itself_has_every_guess_accepted(tuned_backend):

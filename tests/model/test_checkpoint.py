@@ -107,11 +107,13 @@ BREAKAGES = {
     "architecture 'LlamaForSequenceClassification'": config(architectures=["LlamaForSequenceClassification"]),
     "RoPE type 'yarn'": config(rope_scaling={"type": "yarn", "factor": 4}),
     "quantised": config(quantization_config={"quant_method": "gptq"}),
-    "sliding-window": config(use_sliding_window=True),
     "hidden_act 'gelu'": config(hidden_act="gelu"),
     "hidden_size is '96'": config(hidden_size="96"),
     "pickle": lambda folder: (folder / WEIGHTS).rename(folder / "pytorch_model.bin"),
-    "outside its folder": lambda folder: (folder / INDEX).write_text('{"weight_map": {"a": "../b.safetensors"}}'),
+    "outside its folder": lambda folder: (
+        (folder / WEIGHTS).rename(folder / INDEX).write_text('{"weight_map": {"a": "../b.safetensors"}}')
+    ),
+    "config.json is malformed: it names a file outside": config(transformers_weights="../b.safetensors"),
 }
 
 

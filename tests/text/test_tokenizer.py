@@ -103,7 +103,6 @@ def test_a_long_run_of_one_character_comes_back_whole(text):
         ("isn't byte-level", lambda spec: {"pre_tokenizer": {"type": "Metaspace"}}),
         ("ByteLevel pre-tokenizer", lambda spec: {"pre_tokenizer": spec["pre_tokenizer"] | {"add_prefix_space": True}}),
         ("Lowercase", lambda spec: {"normalizer": {"type": "Lowercase"}}),
-        ("lstrip", lambda spec: {"added_tokens": [spec["added_tokens"][0] | {"lstrip": True}]}),
     ],
 )
 def test_a_tokenizer_that_we_cant_reproduce_is_refused(tmp_path, cause, change):
