@@ -1,5 +1,12 @@
 """The plain loop and, under it, the speculative loop that replaces it.
 
+Both score the text, choose from the target's distribution p, and append. Speculation puts a draft before the scoring
+and a rule in place of the choosing.
+
+They take their randomness differently, and so give different samples for the same seed. `plain` ties each draw to its
+position in the text, which lets `--drafter auto` reproduce its very tokens. A rule needs several independent draws at
+one position (the guess, the coin and the resample), so `speculative` takes them one after another from a `Chance`.
+
 Both run until the context is full. Whoever reads their rounds decides where the text ends.
 """
 
@@ -20,8 +27,8 @@ class Round:
 
     tokens: list[int]  # the accepted guesses, then one token of the target's own
     guesses: list[int] = field(default_factory=list)
-    p: Probs | None = None  # [K + 1, vocabulary]
-    q: Probs | None = None  # [K, vocabulary]
+    p: Probs | None = None  # [K + 1, vocabulary]: the target's distributions; None in a plain step or the prefill
+    q: Probs | None = None  # [K, vocabulary]: the distributions that the guesses were drawn from
     u: list[float] = field(default_factory=list)  # the rule's uniform draws, in order
 
     @property
@@ -38,11 +45,13 @@ class Round:
 
 
 def plain(target: Model, prompt: list[int], sampling: Sampling, seed: int) -> Iterator[Round]:
-    """One pass of the target for each token."""
+    """One pass of the target for each token. The first pass is the prefill."""
     text = list(prompt)
     while len(text) < target.context:
-        text.append(draw(target.score(text)[0], sampling, seed, position=len(text)))
-        yield Round(text[-1:])
+        logits = target.score(text)[0]
+        token = draw(logits, sampling, seed, position=len(text))
+        text = [*text, token]
+        yield Round([token])
 
 
 def speculative(
@@ -55,9 +64,10 @@ def speculative(
     verifier: Verifier = verify,
 ) -> Iterator[Round]:
     """One pass of the target for up to K + 1 tokens, distributed exactly as `plain` gives them."""
-    # The first token needs only the target's pass over the prompt, so it doesn't wait for a draft.
-    text = [*prompt, chance.pick(sampling.probs(target.score(prompt)[0]))]
-    yield Round(text[-1:])
+    # The prefill gives the first token by itself, so that token doesn't wait for a draft.
+    token = chance.pick(sampling.probs(target.score(prompt)[0]))
+    text = [*prompt, token]
+    yield Round([token])
 
     while len(text) < target.context:
         # 1. Draft: up to K guesses, leaving room in the context for the target's own token.

@@ -20,6 +20,8 @@ class Model(Protocol):
 
 
 class Drafter(Protocol):
+    """One that learns as it goes may also define `observe(round)`, and is then shown how each proposal fared."""
+
     def propose(self, text: list[int], k: int, chance: Chance) -> tuple[list[int], Probs]:
         """Up to k guesses at what follows `text`, and the distribution q that each was drawn from."""
 

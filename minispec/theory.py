@@ -12,7 +12,7 @@ def tokens_per_round(alpha: float, k: int) -> float:
 def speedup(alpha: float, k: int, r: float, v: float = 1.0) -> float:
     """Tokens in a round over the cost of a round, counted in plain steps of the target.
 
-    A draft step costs `r`, and scoring K + 1 rows costs `v`. The lab's formula takes v = 1,
-    which holds while the extra rows ride on weights that are being read anyway.
+    A draft step costs `r`, and scoring K + 1 tokens costs `v`. The lab's formula takes v = 1,
+    which holds while a pass spends its time reading the weights, however few tokens it scores.
     """
     return tokens_per_round(alpha, k) / (v + k * r)

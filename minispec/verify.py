@@ -1,4 +1,4 @@
-"""The lab's rule: accept, reject and resample, so that the draft leaves no trace in the output."""
+"""The token rule: accept, reject and resample, so that the draft leaves no trace in the output."""
 
 from collections.abc import Callable
 

@@ -15,13 +15,15 @@ from minispec.cli.terminal import note
 from minispec.common.errors import MinispecError
 from minispec.common.files import LONGEST_PROMPT
 from minispec.engine.methods import DRAFTERS, RULES
-from minispec.engine.options import BACKENDS, PAIRS, Options
+from minispec.engine.options import BACKENDS, DEFAULT_K, PAIRS, Options, unheeded
 from minispec.engine.prompt_file import Entry
 
 if TYPE_CHECKING:
     from minispec.engine.pair import Pair
 
-PromptsFile = Annotated[Path | None, Option("--prompts", metavar="FILE", help='JSON Lines, each with a "prompt".')]
+PromptsFile = Annotated[
+    Path | None, Option("--prompts", metavar="FILE", help='JSON Lines with "prompt" or "messages".')
+]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
@@ -45,13 +47,14 @@ class ModelFlags:
 
 @dataclass(frozen=True)
 class DecodeFlags:
-    drafter: Annotated[str | None, Option(metavar="|".join(DRAFTERS), help="Who guesses; none is plain decoding.")] = (
-        None
-    )
-    k: Annotated[int | None, Option("-k", metavar="N", help="Guesses a round, for model and lookup.  [default: 5]")] = (
-        None
-    )
-    verifier: Annotated[str | None, Option(metavar="|".join(RULES), help="The rule, for model and lookup.")] = None
+    drafter: Annotated[
+        str | None,
+        Option(metavar="NAME", help=f"Who guesses: {', '.join(DRAFTERS)}, or your own as module:name."),
+    ] = None
+    k: Annotated[int | None, Option("-k", metavar="N", help=f"Guesses a round.  [default: {DEFAULT_K}]")] = None
+    verifier: Annotated[
+        str | None, Option(metavar="NAME", help=f"The rule: {', '.join(RULES)}, or your own as module:name.")
+    ] = None
     temperature: Annotated[float | None, Option(metavar="T", help="0 is greedy.  [default: 0]")] = None
     top_k: Annotated[int | None, Option(metavar="N", help="Sample among the N likeliest tokens.")] = None
     top_p: Annotated[float | None, Option(metavar="P", help="Sample among the likeliest that sum to P.")] = None
@@ -99,6 +102,14 @@ def prompt_argument(prompt: str) -> str:
     if len(text) == LONGEST_PROMPT:
         raise MinispecError("the prompt on standard input is too long for any model's context")
     return text
+
+
+def note_settings(options: Options, seed: int) -> None:
+    """Report the flags that go unused, and a seed that the user didn't choose."""
+    for line in unheeded(options):
+        note(line)
+    if options.seed is None and options.temperature > 0:
+        note(f"seed {seed}")
 
 
 def check_entries(pair: "Pair", entries: Iterable[Entry], options: Options) -> None:

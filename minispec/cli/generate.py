@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from minispec.cli.flags import DecodeFlags, Json, ModelFlags, PromptsFile, check_entries, prompt_argument
-from minispec.cli.terminal import note, printable
+from minispec.cli.flags import DecodeFlags, Json, ModelFlags, PromptsFile, check_entries, note_settings, prompt_argument
+from minispec.cli.terminal import escape_exactly, note, printable
 from minispec.common.errors import MinispecError
 from minispec.engine.methods import needs_draft
 from minispec.engine.options import check_count, drafter_of
@@ -37,13 +37,14 @@ def generate(
     pair = models.open(with_draft=needs_draft(drafter_of(options)))
     check_entries(pair, entries, options)
     workspace = Workspace(pair)
+    escape_exactly()
     seed = new_seed() if options.seed is None else options.seed
     for number, entry in enumerate(entries):
         workspace.clear()
         for sample in range(samples):
             generation = Generation(workspace, *entry.request(replace(options, seed=seed + sample)))
-            if number == sample == 0 and options.seed is None and options.temperature > 0:
-                note(f"seed {seed}")
+            if number == sample == 0:  # only now, so that a mistake gets its one line alone
+                note_settings(options, seed)
             if as_json:
                 print(json.dumps(asdict(generation.completion())), flush=True)
             else:
@@ -59,17 +60,12 @@ def _entries(prompt: str | None, prompts: Path | None) -> list[Entry]:
 
 
 def _stream(generation: "Generation") -> None:
+    from minispec.engine.records import summary
+
     on_terminal = sys.stdout.isatty()  # a file or a pipe gets the text exactly
     for step in generation:
         text = "".join(token.text for token in step.tokens)
         print(printable(text) if on_terminal else text, end="", flush=True)
     print(flush=True)
-    completion = generation.completion()
-    stats = completion.stats
-    facts = [f"{len(completion.tokens)} tokens ({completion.finish_reason})", f"first in {stats.ttft_s:.2f} s"]
-    if stats.decode_tokens_per_s is not None:
-        facts.append(f"then {stats.decode_tokens_per_s:.1f} a second")
-    if stats.examined:
-        facts.append(f"{stats.accepted} of {stats.examined} examined guesses accepted")
     if sys.stderr.isatty():
-        note(f"[{', '.join(facts)}]")
+        note(f"[{summary(generation.completion())}]")

@@ -7,6 +7,7 @@ import typer
 import minispec
 from minispec.cli.audit import audit
 from minispec.cli.bench import bench
+from minispec.cli.chat import chat
 from minispec.cli.flags import command
 from minispec.cli.generate import generate
 from minispec.cli.lab import lab
@@ -28,6 +29,6 @@ def _root(
 def main() -> None:
     app = new_app()
     app.callback()(_root)
-    for function in (generate, lab, audit, bench):
+    for function in (generate, chat, lab, audit, bench):
         app.command()(command(function))
     run(app, "minispec")

@@ -1,14 +1,32 @@
 """How a command meets the terminal: safe text, notes on stderr, and errors as one line."""
 
+import codecs
 import io
 import os
 import re
+import signal
 import sys
-from typing import NoReturn
+from contextlib import suppress
+from typing import NoReturn, TextIO
 
 import typer
 
 from minispec.common.errors import MinispecError
+from minispec.engine.interrupts import reliable_ctrl_c
+
+# Our own symbols, for an encoding that lacks them, as Windows' cp1252 does.
+STAND_INS = {
+    "α": "alpha",
+    "−": "-",
+    "–": "-",
+    "×": "x",
+    "…": "...",
+    "≤": "<=",
+    "≥": ">=",
+    "≈": "~",
+    "→": "->",
+    "↵": "$",
+}
 
 
 def printable(text: str) -> str:
@@ -29,30 +47,67 @@ def new_app() -> typer.Typer:
     )
 
 
+def escape_exactly() -> None:
+    """For a model's text: what stdout's encoding lacks becomes `\\u03b1`, and never a stand-in that reads as text."""
+    _on_encoding_errors(sys.stdout, "backslashreplace")
+
+
 def run(app: typer.Typer, name: str) -> NoReturn:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    codecs.register_error("minispec", _stand_in)
+    for stream in (sys.stdout, sys.stderr):
+        _on_encoding_errors(stream, "minispec")
+    status, message = 0, None
+    try:
+        with reliable_ctrl_c():
+            status = _invoke(app, name)
+    except (MinispecError, OSError) as error:  # a full disk, say
+        status, message = 2, f"minispec: {error}"
+    except typer.TyperException as error:
+        status, message = 2, f"minispec: {error.format_message()} See {name} --help."
+    except KeyboardInterrupt:
+        # Leave quietly: another Ctrl-C ends the process at once, and half-made objects may fail as they are freed.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        sys.unraisablehook = lambda _: None
+        status, message = 130, ""
+    with suppress(OSError):
+        if message is not None:
+            note(message)
+    for stream in (sys.stdout, sys.stderr):
+        _flush_or_discard(stream)
+    sys.exit(status)
+
+
+def _invoke(app: typer.Typer, name: str) -> int:
+    """The command's exit status. A closed pipe is no failure: its reader has all that it wants."""
     program = typer.main.get_command(app)
     try:
         with program.make_context(name, sys.argv[1:]) as context:
             program.invoke(context)
         sys.stdout.flush()
     except typer.Exit as done:
-        sys.exit(done.exit_code)
-    except MinispecError as error:
-        _fail(str(error))
-    except typer.TyperException as error:
-        _fail(f"{error.format_message()} See {name} --help.")
-    except KeyboardInterrupt:
-        note("")
-        sys.exit(130)
-    except BrokenPipeError:  # the reader has all that it wants; keep Python's last flush quiet too
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except OSError as error:  # a full disk, say
-        _fail(str(error))
-    sys.exit(0)
+        return done.exit_code
+    except BrokenPipeError:
+        pass
+    except SystemExit as exit_:
+        if not isinstance(exit_.__context__, BrokenPipeError):  # rich meets a closed pipe by exiting with status 1
+            raise
+    return 0
 
 
-def _fail(message: str) -> NoReturn:
-    note(f"minispec: {message}")
-    sys.exit(2)
+def _flush_or_discard(stream: TextIO) -> None:
+    """Python flushes once more as it exits. If that failed, it would complain and change the exit status."""
+    try:
+        stream.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def _on_encoding_errors(stream: TextIO, handler: str) -> None:
+    if isinstance(stream, io.TextIOWrapper):
+        stream.reconfigure(errors=handler)
+
+
+def _stand_in(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeEncodeError)
+    character = error.object[error.start]
+    return STAND_INS.get(character) or character.encode("ascii", "backslashreplace").decode(), error.start + 1

@@ -7,7 +7,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from minispec.common.errors import MinispecError
-from minispec.engine.methods import AUTO, DRAFTERS, FIXED_K, RULES, Spec, find_drafter, find_rule
+from minispec.engine.methods import AUTO, DRAFTERS, FIXED_K, RULES, Spec, find_drafter, find_rule, takes_k
 
 PAIRS = ("default", "small", "tiny")
 BACKENDS = ("auto", "numpy", "cpu", "cupy", "cuda")
@@ -63,6 +63,17 @@ def drafter_of(options: Options) -> Spec:
 def k_of(options: Options) -> int:
     """The K that a drafter is really given. It is capped, so that a huge one doesn't draft far past the limit."""
     return min(options.k or DEFAULT_K, max(options.max_tokens, 64))
+
+
+def unheeded(options: Options) -> list[str]:
+    """A note for each setting that won't be used as it was given."""
+    drafter = drafter_of(options)
+    if takes_k(drafter):
+        k = k_of(options)
+        return [f"-k {options.k} is far beyond the tokens asked for; using K = {k}"] if (options.k or 0) > k else []
+    reason = "it chooses how many guesses to make in each round" if drafter == AUTO else "it makes no guesses"
+    given = {"-k": options.k, "--verifier": options.verifier}
+    return [f"--drafter {drafter} ignores {flag}: {reason}" for flag, value in given.items() if value is not None]
 
 
 def _check_method(name: str, spec: Spec, built_in: Collection[str], find: Callable[[Spec], object]) -> None:

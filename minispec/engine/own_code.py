@@ -1,6 +1,8 @@
 """A user's own code: loading it from `module:name`, and saying in one line where it failed."""
 
 import importlib
+import inspect
+import os
 import sys
 import sysconfig
 import traceback
@@ -66,7 +68,19 @@ def blamed_on(name: str) -> Iterator[None]:
 
 def described(error: BaseException) -> str:
     """An exception, and the last line of the user's own code that it came through."""
-    ours = (str(Path(__file__).parents[1]), sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<")
+    folders = (Path(__file__).parents[1], sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
+    ours = (*(f"{folder}{os.sep}" for folder in folders), "<frozen", "<string>")
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(ours)]
-    place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
+    place = _place(frames[-1].filename, frames[-1].lineno) if frames else ""
     return " ".join(f"{type(error).__name__}: {error}".split()).removesuffix(":") + place
+
+
+def place_of(function: Any) -> str:
+    """Where a function or a callable object is defined, as " (mine.py, line 3)"."""
+    function = inspect.unwrap(function)
+    code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
+    return _place(code.co_filename, code.co_firstlineno) if code else ""
+
+
+def _place(file: str, line: int | None) -> str:
+    return f" ({Path(file).name}, line {line})"

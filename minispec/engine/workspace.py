@@ -8,12 +8,14 @@ from minispec.auto.loop import coupled
 from minispec.auto.planner import Planner, Request
 from minispec.decode import Round, plain, speculative
 from minispec.draft import Drafter, Model
-from minispec.engine.methods import AUTO, PLAIN, TOKEN_RULE, Spec, find_rule, make_drafter
+from minispec.engine.checked import CheckedChance, CheckedDrafter, CheckedRule
+from minispec.engine.methods import AUTO, PLAIN, RULES, TOKEN_RULE, Spec, built_in, find_rule, make_drafter, name_of
 from minispec.engine.options import Options, drafter_of, k_of
 from minispec.engine.pair import Pair
 from minispec.model.cache import Reader, shared_prefix
 from minispec.model.transformer import Transformer
 from minispec.sampling import Chance, Sampling
+from minispec.verify import Verifier
 
 RESERVED_TOKENS = 256
 
@@ -21,6 +23,10 @@ RESERVED_TOKENS = 256
 def calibration_of(pair: Pair) -> Callable[[], Costs]:
     """It measures when first called, and so can be shared by all of a pair's workspaces."""
     return cache(lambda: calibrate(pair.target, pair.int8_draft if pair.draft_name else None, pair.tokenizer))
+
+
+def sampling_of(options: Options) -> Sampling:
+    return Sampling(options.temperature, options.top_k, options.top_p)
 
 
 class Workspace:
@@ -63,15 +69,17 @@ class Workspace:
 
     def loop(self, prompt: list[int], options: Options, seed: int, end: int) -> Iterator[Round]:
         """Load whatever the options need, and give their loop, not yet started."""
-        sampling, method = Sampling(options.temperature, options.top_k, options.top_p), drafter_of(options)
+        sampling, method = sampling_of(options), drafter_of(options)
         # Growing the cache midway would copy it, and make a tuned backend record its passes anew.
         self.target.reserve(min(end, len(prompt) + RESERVED_TOKENS))
         if method == PLAIN:
             return plain(self.target, prompt, sampling, seed)
         if method == AUTO:
             return self._auto(prompt, sampling, seed, end)
-        drafter, rule = self._drafter(method, sampling), find_rule(options.verifier or TOKEN_RULE)
-        return speculative(self.target, drafter, prompt, sampling, Chance(seed), k_of(options), rule)
+        drafter, rule = self._drafter(method, sampling), _rule(options.verifier or TOKEN_RULE)
+        has_own_code = isinstance(drafter, CheckedDrafter) or isinstance(rule, CheckedRule)
+        chance = CheckedChance(seed) if has_own_code else Chance(seed)
+        return speculative(self.target, drafter, prompt, sampling, chance, k_of(options), rule)
 
     def _auto(self, prompt: list[int], sampling: Sampling, seed: int, end: int) -> Iterator[Round]:
         unread = len(prompt) - shared_prefix(self.target.tokens, prompt)
@@ -90,4 +98,12 @@ class Workspace:
             "vocabulary": lambda: self.pair.vocabulary,
             "xp": lambda: self.pair.ops.xp,
         }
-        return make_drafter(spec, offered)
+        drafter = make_drafter(spec, offered)
+        if built_in(spec):
+            return drafter
+        return CheckedDrafter(name_of(spec), drafter, self.pair.vocabulary, self.pair.ops.xp)
+
+
+def _rule(spec: Spec) -> Verifier:
+    rule = find_rule(spec)
+    return rule if isinstance(spec, str) and spec in RULES else CheckedRule(name_of(spec), rule)

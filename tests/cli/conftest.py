@@ -1,4 +1,5 @@
 import io
+import signal
 import sys
 from typing import NamedTuple
 
@@ -26,4 +27,7 @@ def cli(monkeypatch, capsys):
             (demo.main if is_demo else main)()
         return Result(exit_.value.code, *capsys.readouterr())
 
-    return run
+    handler = signal.getsignal(signal.SIGINT)  # a command that is interrupted changes both, as it is about to exit
+    monkeypatch.setattr(sys, "unraisablehook", sys.unraisablehook)
+    yield run
+    signal.signal(signal.SIGINT, handler)

@@ -9,7 +9,7 @@ import pytest
 import minispec
 from minispec.cli.terminal import printable
 from minispec.text.ending import Ending
-from tests.support import TINY_TARGET, offline_environment
+from tests.support import TINY_TARGET, chat_model, offline_environment
 
 TINY = ("generate", "--pair", "tiny", "--backend", "cpu", "--max-tokens", "12")
 
@@ -126,3 +126,29 @@ def test_help_and_version_import_nothing_heavy(cli, tmp_path):
     assert "--drafter" in result.stdout
     assert not any(name in result.stderr for name in ("numpy", "numba", "huggingface_hub", "matplotlib"))
     assert cli("--version") == (0, f"minispec {minispec.__version__}\n", "")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["--drafter", "lookup", "-k", 500], "using K = 64"),
+        (["--drafter", "auto", "-k", 3], "--drafter auto ignores -k"),
+        (["--drafter", "none", "--verifier", "block"], "--drafter none ignores --verifier"),
+        (["--drafter", "lookup", "-k", 64], None),
+    ],
+)
+def test_a_flag_that_isnt_used_as_given_gets_one_note(cli, arguments, said):
+    status, _, err = cli(*TINY, "ROMEO:", "--backend", "numpy", "--samples", 2, "--max-tokens", 1, *arguments)
+    assert (status, err.count("\n")) == (0, 1 if said else 0)
+    assert (said or "") in err
+
+
+def test_a_records_system_message_and_messages_reach_the_template(cli, tmp_path):
+    user, system = {"role": "user", "content": "hi"}, {"role": "system", "content": "Be brief."}
+    (tmp_path / "p.json").write_text(
+        json.dumps([{"prompt": "hi", "system": "Be brief."}, {"messages": [system, user]}])
+    )
+    flags = (*TINY, "--target", chat_model(tmp_path / "model"), "--backend", "numpy", "--drafter", "none", "--json")
+    (expected,) = lines(cli(*flags, "hi", "--system", "Be brief."))
+    found = lines(cli(*flags, "--prompts", tmp_path / "p.json", "--system", "Be long."))
+    assert [line["prompt_tokens"] for line in found] == [expected["prompt_tokens"]] * 2

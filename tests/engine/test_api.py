@@ -2,13 +2,16 @@ import math
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, replace
 
+import numpy as np
 import pytest
 
 import minispec
 from minispec import MinispecError, Options
-from minispec.engine.options import DRAFTERS
+from minispec.engine.methods import DRAFTERS
 from minispec.model.cache import Reader
+from minispec.sampling import Sampling
 from tests.support import TINY_DRAFT, TINY_TARGET, chat_model
 
 every_drafter = pytest.mark.parametrize("drafter", DRAFTERS)
@@ -125,3 +128,48 @@ def test_a_setting_out_of_range_is_refused_by_name(name, values):
 def test_sampling_that_leaves_one_token_is_greedy(engine, drafter, extreme):
     options = Options(drafter=drafter, max_tokens=10, seed=2**70, **{"temperature": 1e3} | extreme)
     assert engine.generate("ROMEO:", options).tokens == engine.generate("ROMEO:", Options(max_tokens=10)).tokens
+
+
+@pytest.fixture(scope="module")
+def any_engine(tiny):
+    return minispec.Engine(tiny)
+
+
+def test_options_may_be_keywords_which_win_over_an_options_object(any_engine):
+    expected = any_engine.generate("ROMEO:", Options(k=2, max_tokens=6, temperature=0.9, seed=3)).tokens
+    assert any_engine.generate("ROMEO:", k=2, max_tokens=6, temperature=0.9, seed=3).tokens == expected
+    assert [token.id for token in any_engine.stream("ROMEO:", sampled("model"), k=2, max_tokens=6, seed=3)] == expected
+    with pytest.raises(MinispecError, match="^max_new_tokens isn't an option.*max_tokens"):
+        any_engine.generate("ROMEO:", max_new_tokens=6)
+
+
+def test_rounds_have_the_p_and_q_of_the_two_models(any_engine, tiny):
+    options = Options(temperature=1.0, seed=1, max_tokens=12)
+    completion = any_engine.generate("ROMEO:", options, drafter="model")
+    text, probs = list(completion.prompt_tokens), Sampling(1.0).probs
+    for round_ in any_engine.rounds("ROMEO:", options):
+        k = len(round_.guesses)
+        assert (round_.p.shape, round_.q.shape) == ((k + 1, 2048), (k, 2048))
+        assert float(abs(round_.p[0] - probs(Reader(tiny.target).score(text)[0])).max()) < 1e-4
+        assert not k or float(abs(round_.q[0] - probs(Reader(tiny.int8_draft).score(text)[0])).max()) < 1e-4
+        text += round_.tokens
+    assert text[len(completion.prompt_tokens) :][:12] == completion.tokens
+
+
+def test_decode_undoes_encode_and_refuses_what_isnt_an_id(any_engine):
+    text = "Café <|endoftext|>\n"
+    assert any_engine.decode(ids := any_engine.encode(text)) == any_engine.decode(np.array(ids)) == text
+    assert any_engine.decode(np.int64(ids[0])) == any_engine.decode(ids[:1])
+    for wrong in ([-1], [2048], [1.0], "a"):
+        with pytest.raises(MinispecError, match="isn't a token id"):
+            any_engine.decode(wrong)
+
+
+def test_a_completion_shows_its_text_first_and_keeps_its_fields(any_engine):
+    completion = any_engine.generate("ROMEO:", k=2, max_tokens=6)
+    assert str(completion).startswith(f"{completion.text}\n[6 tokens (length)")
+    assert repr(completion).startswith(f"Completion(text={completion.text!r}, ")
+    assert list(asdict(completion)) == ["prompt_tokens", "tokens", "text", "finish_reason", "seed", "stats"]
+    assert completion._repr_html_().count("<span") == 6 + 4  # the tokens, and the legend
+    hostile = replace(completion, streamed=[minispec.Token(0, "<b>&", "bonus")])._repr_html_()
+    assert "&lt;b&gt;&amp;" in hostile and "<b>" not in hostile

@@ -5,8 +5,9 @@ from itertools import islice
 import pytest
 
 from minispec import Options
-from minispec.engine.generation import Generation, Workspace
+from minispec.engine.generation import Generation
 from minispec.engine.pair import Pair
+from minispec.engine.workspace import Workspace
 from tests.support import TINY_TARGET, copy_model, edit_json, favourable_workspace, random_checkpoint
 
 pytestmark = pytest.mark.usefixtures("steady_clock")

@@ -1,0 +1,175 @@
+"""`minispec chat`."""
+
+import io
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from itertools import chain
+from threading import Event
+from typing import TYPE_CHECKING
+
+from minispec.cli.flags import DecodeFlags, ModelFlags, note_settings
+from minispec.cli.terminal import escape_exactly, note
+from minispec.common.errors import MinispecError
+from minispec.common.files import LONGEST_PROMPT
+from minispec.engine.interrupts import reliable_ctrl_c
+from minispec.engine.methods import needs_draft
+from minispec.engine.options import Options, drafter_of
+
+if TYPE_CHECKING:
+    from minispec.engine.pair import Pair
+    from minispec.engine.records import Token
+    from minispec.text.prompt import Prompt
+
+KEYS = "Ctrl-C ends an answer, /clear starts a new conversation, and Ctrl-D or /exit leaves."
+
+
+def chat(models: ModelFlags, decoding: DecodeFlags) -> None:
+    """Talk with the model, and see which tokens were guessed. From a pipe, each line is a turn."""
+    options = decoding.options(max_tokens=512)
+    typed = sys.stdin.isatty()
+    conversation = Conversation(models.open(with_draft=needs_draft(drafter_of(options))), options)
+    escape_exactly()
+    if typed:
+        note(KEYS)
+    for line in _typed_lines() if typed else _piped_lines():
+        if line.strip() in ("/exit", "/quit"):
+            break
+        if line.strip() == "/clear":
+            conversation.messages.clear()
+            note("[a new conversation]")
+        elif line.strip():
+            try:
+                conversation.answer(line)
+            except MinispecError as error:
+                if not typed:
+                    raise
+                note(f"minispec: {error}")
+
+
+class Conversation:
+    def __init__(self, pair: "Pair", options: Options) -> None:
+        from rich.console import Console
+
+        from minispec.cli.show import Screen
+        from minispec.engine.generation import Generation, new_seed
+        from minispec.engine.workspace import Workspace, calibration_of
+
+        self._pair, self._options = pair, options
+        self._templated = bool(pair.chat.source) and not options.raw
+        self._seed = new_seed() if options.seed is None else options.seed
+        self._screen = Screen(Console(), pair.tokenizer) if sys.stdout.isatty() else None
+        self.messages: list[dict[str, str]] = []
+
+        pair.encode("Hello", options)  # a mistake in the flags is found before the weights are read
+        self._new_workspace = partial(Workspace, pair, calibration_of(pair))
+        self._workspace = self._new_workspace()
+        Generation(self._workspace, "Hello", options)  # loads the draft and calibrates, so that no answer waits for it
+        note_settings(options, self._seed)
+        if not self._templated:
+            note("there is no chat template, so the model continues the text so far, your lines and its own")
+        if self._screen:
+            self._screen.legend()
+
+    def answer(self, line: str) -> None:
+        """Show the answer as it comes. It joins the conversation as far as it got."""
+        from minispec.engine.generation import Generation
+        from minispec.engine.records import summary
+
+        messages = [*self.messages, {"role": "user", "content": line}]
+        prompt = self._prompt(messages)
+        options = replace(self._options, seed=self._seed + len(self.messages) // 2)
+        tokens: list[Token] = []
+        try:
+            with reliable_ctrl_c():
+                generation = Generation(self._workspace, prompt, options)
+                first = next(generation)
+                with _deferred_ctrl_c() as pressed:
+                    for step in chain([first], generation):
+                        tokens += step.tokens
+                        self._show(step.tokens)
+                        if pressed.is_set():
+                            break
+            ending = "interrupted" if pressed.is_set() else summary(generation.completion())
+        except KeyboardInterrupt:  # in the middle of a pass, so the caches may be half written
+            self._workspace = self._new_workspace()
+            ending = "interrupted"
+        except MinispecError:
+            self._workspace = self._new_workspace()
+            raise
+        finally:
+            print(flush=True)
+        note(f"[{ending}]")
+        if tokens:
+            self.messages = [*messages, {"role": "assistant", "content": "".join(token.text for token in tokens)}]
+            if len(generation.prompt) + len(tokens) == self._pair.config.context:
+                note(self._full())
+
+    def _prompt(self, messages: list[dict[str, str]]) -> "Prompt":
+        prompt: Prompt = messages if self._templated else "".join(f"{m['content']}\n" for m in messages)
+        try:
+            self._pair.encode(prompt, self._options)
+        except MinispecError as error:
+            if self.messages and "too long" in str(error):
+                raise MinispecError(self._full()) from None
+            raise
+        return prompt
+
+    def _full(self) -> str:
+        return f"the context of {self._pair.config.context} tokens is full; start a new conversation with /clear"
+
+    def _show(self, tokens: "list[Token]") -> None:
+        if self._screen:
+            self._screen.tokens(tokens, marked=True)
+        else:  # a file or a pipe gets the text exactly
+            print("".join(token.text for token in tokens), end="", flush=True)
+
+
+@contextmanager
+def _deferred_ctrl_c() -> Iterator[Event]:
+    """The first Ctrl-C only sets a flag, so that the round finishes and the cache stays good. A second one raises."""
+    pressed, previous = Event(), signal.getsignal(signal.SIGINT)
+
+    def defer(*_: object) -> None:
+        pressed.set()
+        signal.signal(signal.SIGINT, previous)
+
+    if callable(previous):  # a background job ignores Ctrl-C
+        signal.signal(signal.SIGINT, defer)
+    try:
+        yield pressed
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
+def _typed_lines() -> Iterator[str]:
+    with suppress(ImportError):  # Windows' console edits lines by itself
+        import readline  # noqa: F401  (importing it gives `input` line editing and a history)
+    while True:
+        note("")
+        try:
+            with reliable_ctrl_c():
+                if not sys.stdout.isatty():  # keep the marker out of the answers' file
+                    print("> ", end="", file=sys.stderr, flush=True)
+                line = input("> " if sys.stdout.isatty() else "")
+        except KeyboardInterrupt:
+            note(" [Ctrl-D or /exit leaves]")
+        except UnicodeDecodeError:
+            note("minispec: that line isn't text in the terminal's encoding")
+        except EOFError:
+            note("")
+            return
+        else:
+            yield line
+
+
+def _piped_lines() -> Iterator[str]:
+    pipe = io.TextIOWrapper(sys.stdin.buffer, encoding="utf-8-sig")
+    try:
+        while line := pipe.readline(LONGEST_PROMPT):
+            yield line.removesuffix("\n")
+    except UnicodeDecodeError:
+        raise MinispecError("standard input isn't UTF-8 text; save it as UTF-8") from None

@@ -1,0 +1,99 @@
+import signal
+import sys
+
+import pytest
+
+import minispec
+from minispec.engine.generation import Generation
+from minispec.model.cache import Reader
+from tests.support import TINY_DRAFT, chat_model
+
+FLAGS = ("--backend", "numpy", "--drafter", "lookup", "--max-tokens", 8)
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return chat_model(tmp_path_factory.mktemp("chat") / "model", TINY_DRAFT, max_position_embeddings=100)
+
+
+@pytest.fixture
+def requests(monkeypatch):
+    """The conversation that each answer was given, and how many of its tokens were in the cache."""
+    seen, start = [], Generation.__init__
+
+    def recording(self, workspace, prompt, options):
+        seen.append((prompt, len(workspace.target.tokens)))
+        start(self, workspace, prompt, options)
+
+    monkeypatch.setattr(Generation, "__init__", recording)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores Ctrl-C
+    yield seen
+    signal.signal(signal.SIGINT, previous)
+
+
+def test_each_line_of_a_pipe_is_a_turn_of_one_conversation(cli, model):
+    engine, messages, answers = minispec.load(target=model, backend="numpy"), [], []
+    for line in ("Who goes there?", "Café!"):
+        messages.append({"role": "user", "content": line})
+        answers.append(engine.generate(messages, drafter="none", max_tokens=8, system="Be brief.").text)
+        messages.append({"role": "assistant", "content": answers[-1]})
+    typed = "\ufeffWho goes there?\r\n\r\nCafé!\r\n/clear\nWho goes there?\n/exit\nunread"
+    status, out, err = cli("chat", "--target", model, *FLAGS, "--system", "Be brief.", stdin=typed.encode())
+    assert (status, out) == (0, "".join(f"{answer}\n" for answer in [*answers, answers[0]]))
+    assert err.count(" a second") == 3
+
+
+def test_without_a_template_the_model_continues_the_text_so_far(cli, requests):
+    status, out, err = cli("chat", "--target", TINY_DRAFT, *FLAGS, stdin=b"ROMEO:\nJULIET:\n")
+    first, second = (prompt for prompt, _ in requests[1:])
+    assert (status, first) == (0, "ROMEO:\n")
+    assert out.startswith(second.removeprefix(first).removesuffix("JULIET:\n"))
+    assert "no chat template" in err
+
+
+def test_a_full_context_says_so(cli, model):
+    status, _, err = cli("chat", "--target", model, *FLAGS, stdin=b"Speak!\n" * 20)
+    assert status == 2
+    assert err.splitlines()[-1].startswith("minispec: the context of 100 tokens is full")
+
+
+@pytest.mark.parametrize("pass_number", [1, 3], ids=["in the prefill", "in a round"])
+def test_ctrl_c_ends_the_answer_and_not_the_conversation(cli, model, requests, monkeypatch, pass_number):
+    score, passes = Reader.score, []
+
+    def pressing(self, *arguments):
+        passes.append(len(requests))
+        if passes[-1] == 2 and passes.count(2) == pass_number:
+            signal.raise_signal(signal.SIGINT)
+        return score(self, *arguments)
+
+    monkeypatch.setattr(Reader, "score", pressing)
+    status, out, err = cli("chat", "--target", model, *FLAGS, "--max-tokens", 20, stdin=b"One\nTwo\n")
+    assert (status, err.count("[interrupted]"), passes.count(2)) == (0, 1, pass_number)
+    messages, cached = requests[-1]
+    if pass_number == 1:
+        assert ([message["content"] for message in messages], cached) == (["Two"], 0)
+    else:
+        assert cached > 0 and messages[1]["content"] and out.startswith(messages[1]["content"] + "\n")
+
+
+def test_on_a_terminal_tokens_are_coloured_and_a_mistake_doesnt_end_the_conversation(cli, model, monkeypatch):
+    def typed(marker, lines=["word " * 200, KeyboardInterrupt, "the the the the the", EOFError]):  # noqa: B006
+        if isinstance(line := lines.pop(0), str):
+            return line
+        raise line
+
+    monkeypatch.setattr("builtins.input", typed)
+    monkeypatch.setattr("minispec.cli.chat.sys", type("Terminal", (), {"stdin": Tty(), "stdout": Tty()}))
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    status, out, err = cli("chat", "--target", model, "--draft", model, "--backend", "numpy", "-k", 2, *FLAGS[-2:])
+    assert status == 0
+    assert "\x1b[32m" in out.split("\n", 2)[2]  # below the legend
+    assert "too long" in err and "8 tokens (length)" in err
+
+
+class Tty:
+    def isatty(self):
+        return True

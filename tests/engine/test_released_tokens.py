@@ -1,0 +1,20 @@
+"""The text that a seed gives is public. These tokens were recorded with release 0.1.0, on the tiny pair."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from minispec import Options
+from minispec.engine.generation import Generation
+from tests.support import favourable_workspace
+
+CASES = [json.loads(line) for line in Path(__file__).with_name("released_tokens.jsonl").read_text().splitlines()]
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: "-".join(map(str, case["options"].values())))
+def test_a_seed_gives_the_tokens_that_it_gave_in_the_release(tiny, case):
+    workspace = favourable_workspace(tiny)
+    if case["options"].get("drafter") != "auto":
+        workspace = workspace.with_draft(tiny.draft)  # as recorded; the int8 draft has another q
+    assert Generation(workspace, case["prompt"], Options(**case["options"])).completion().tokens == case["tokens"]
