@@ -8,6 +8,7 @@ import minispec
 from minispec.cli.audit import audit
 from minispec.cli.bench import bench
 from minispec.cli.chat import chat
+from minispec.cli.explore import explore
 from minispec.cli.flags import command
 from minispec.cli.generate import generate
 from minispec.cli.lab import lab
@@ -29,6 +30,6 @@ def _root(
 def main() -> None:
     app = new_app()
     app.callback()(_root)
-    for function in (generate, chat, lab, audit, bench):
+    for function in (generate, chat, explore, lab, audit, bench):
         app.command()(command(function))
     run(app, "minispec")

@@ -35,7 +35,7 @@ def load(
 ) -> "Engine":
     """Open a named pair, or a `target` and maybe a `draft`, each a Hugging Face name or a folder."""
     with reliable_ctrl_c():
-        return Engine(Pair(*names(pair, target, draft), backend, threads, _log.info))
+        return Engine(Pair(*names(pair, target, draft), backend, threads, _log.info, _log.warning))
 
 
 class Engine:

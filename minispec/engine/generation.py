@@ -14,7 +14,6 @@ from minispec.engine.records import Completion, Token
 from minispec.engine.statistics import Counts
 from minispec.engine.workspace import Workspace
 from minispec.model.cache import shared_prefix
-from minispec.text.ending import Ending
 from minispec.text.prompt import Prompt
 
 RULES = {name: find_rule(name) for name in VERIFIERS}
@@ -56,9 +55,9 @@ class Generation:
         self._options = options
         self._seed = new_seed() if options.seed is None else int(options.seed)
         end = min(len(self.prompt) + options.max_tokens, pair.config.context)
-        self._ending = Ending(pair.tokenizer.pieces, pair.config.eos, options.stop, end - len(self.prompt))
+        self._ending = pair.ending(self.prompt, options, end - len(self.prompt))
         with enough_memory():
-            self._rounds = workspace.loop(self.prompt, options, self._seed, end)
+            self._rounds = workspace.loop(self.prompt, options, self._seed, end, prompt)
         self._counts = Counts(source_of(drafter_of(options)), shared_prefix(workspace.target.tokens, self.prompt[:-1]))
         self._tokens: list[Token] = []
 

@@ -9,12 +9,24 @@ from minispec.auto.planner import Planner, Request
 from minispec.decode import Round, plain, speculative
 from minispec.draft import Drafter, Model
 from minispec.engine.checked import CheckedChance, CheckedDrafter, CheckedRule
-from minispec.engine.methods import AUTO, PLAIN, RULES, TOKEN_RULE, Spec, built_in, find_rule, make_drafter, name_of
+from minispec.engine.methods import (
+    AUTO,
+    FIXED_K,
+    PLAIN,
+    RULES,
+    TOKEN_RULE,
+    Spec,
+    built_in,
+    find_rule,
+    make_drafter,
+    name_of,
+)
 from minispec.engine.options import Options, drafter_of, k_of
 from minispec.engine.pair import Pair
 from minispec.model.cache import Reader, shared_prefix
 from minispec.model.transformer import Transformer
 from minispec.sampling import Chance, Sampling
+from minispec.text.prompt import Prompt
 from minispec.verify import Verifier
 
 RESERVED_TOKENS = 256
@@ -22,7 +34,12 @@ RESERVED_TOKENS = 256
 
 def calibration_of(pair: Pair) -> Callable[[], Costs]:
     """It measures when first called, and so can be shared by all of a pair's workspaces."""
-    return cache(lambda: calibrate(pair.target, pair.int8_draft if pair.draft_name else None, pair.tokenizer))
+    return cache(lambda: calibrate(pair.target, pair.int8_draft if _has_draft(pair) else None, pair.tokenizer))
+
+
+def _has_draft(pair: Pair) -> bool:
+    """One that reads and scores the target's ids."""
+    return pair.draft_name is not None and pair.same_tokenizer
 
 
 def sampling_of(options: Options) -> Sampling:
@@ -55,6 +72,11 @@ class Workspace:
         return Reader(self.pair.int8_draft) if self._chosen_draft is None else self._chosen_draft
 
     @cached_property
+    def translated_draft(self) -> Reader:
+        """In place of `draft`, if the pair's has another tokenizer."""
+        return Reader(self.pair.translated_draft)
+
+    @cached_property
     def costs(self) -> Costs:
         if self._calibration is not None:
             return self._calibration()
@@ -67,8 +89,13 @@ class Workspace:
             if isinstance(reader, Reader):
                 reader.roll_back(0)
 
-    def loop(self, prompt: list[int], options: Options, seed: int, end: int) -> Iterator[Round]:
-        """Load whatever the options need, and give their loop, not yet started."""
+    def loop(
+        self, prompt: list[int], options: Options, seed: int, end: int, written: Prompt | None = None
+    ) -> Iterator[Round]:
+        """Load whatever the options need, and give their loop, not yet started.
+
+        `written` is the prompt before it was encoded, which a draft with another tokenizer encodes for itself.
+        """
         sampling, method = sampling_of(options), drafter_of(options)
         # Growing the cache midway would copy it, and make a tuned backend record its passes anew.
         self.target.reserve(min(end, len(prompt) + RESERVED_TOKENS))
@@ -76,7 +103,12 @@ class Workspace:
             return plain(self.target, prompt, sampling, seed)
         if method == AUTO:
             return self._auto(prompt, sampling, seed, end)
-        drafter, rule = self._drafter(method, sampling), _rule(options.verifier or TOKEN_RULE)
+        drafter: Drafter
+        if method == FIXED_K and not self.pair.same_tokenizer and self._chosen_draft is None:
+            drafter = self.pair.translated_drafter(self.translated_draft, prompt, written, options)
+        else:
+            drafter = self._drafter(method, sampling)
+        rule = _rule(options.verifier or TOKEN_RULE)
         has_own_code = isinstance(drafter, CheckedDrafter) or isinstance(rule, CheckedRule)
         chance = CheckedChance(seed) if has_own_code else Chance(seed)
         return speculative(self.target, drafter, prompt, sampling, chance, k_of(options), rule)
@@ -87,7 +119,7 @@ class Workspace:
         return coupled(self.target, planner, prompt, sampling, seed, end)
 
     def _draft_for_auto(self) -> Reader | None:
-        has_draft = self.pair.draft_name is not None or self._chosen_draft is not None
+        has_draft = _has_draft(self.pair) or self._chosen_draft is not None
         return self.draft if has_draft and isinstance(self.draft, Reader) else None
 
     def _drafter(self, spec: Spec, sampling: Sampling) -> Drafter:
