@@ -6,6 +6,7 @@ import pytest
 from minispec.ops.arrays import Rows
 from minispec.ops.backend import Ops
 from minispec.ops.int8 import quantise
+from minispec.ops.rounding import HALF, restored, round_activations
 from tests.support import BFLOAT16, host
 
 PLAIN = Ops()
@@ -91,3 +92,30 @@ def test_int8_sums_dont_overflow_when_every_product_is_the_largest(tuned_ops):
     x[1] = 0
     y = tuned_ops.linear(tuned_ops.xp.asarray(x), tuned_ops.pack(weight, int8=True))
     np.testing.assert_allclose(host(y), x @ weight.T, rtol=1e-3)
+
+
+@pytest.mark.parametrize("dtype", [BFLOAT16, np.float16, np.float32])
+@pytest.mark.parametrize(("inputs", "outputs"), [(1, 1), (128, 70), (300, 33)])
+def test_a_rounded_matrix_gives_the_product_of_the_rounded_weights_and_activations(tuned_ops, dtype, inputs, outputs):
+    weight, bias, put = normal(outputs, inputs).astype(dtype), normal(outputs), tuned_ops.xp.asarray
+    weight[-1, :64] = 0
+    matrix, plain = (ops.round(ops.pack(weight, bias)) for ops in (tuned_ops, PLAIN))
+    assert np.abs(plain.weight - weight).max() <= np.abs(weight).max() / HALF * 1.2
+    for rows in (1, 2, 7, 19):
+        x, residual = normal(rows, inputs), normal(rows, outputs)
+        x[-1, 64:] = 0
+        expected = PLAIN.linear(restored(*round_activations(x), inputs), plain, residual)
+        assert_close(tuned_ops.linear(put(x), matrix, put(residual)), expected)
+
+
+def test_rounded_sums_dont_overflow_when_every_product_is_the_largest(tuned_ops):
+    weight, x = np.ones((3, 128), np.float32), np.full((2, 128), 50, np.float32)
+    weight[:, ::64], x[1] = -1, -50  # so the others are the largest whole number
+    y = tuned_ops.linear(tuned_ops.xp.asarray(x), tuned_ops.round(tuned_ops.pack(weight)))
+    np.testing.assert_allclose(host(y), PLAIN.linear(x, PLAIN.round(PLAIN.pack(weight))), rtol=1e-4)
+
+
+def test_top_gives_each_rows_best_tokens_in_order_and_none_that_is_cut(ops):
+    scores = np.array([[0, 3, 1, 2], [5, -np.inf, -np.inf, 7]], np.float32)
+    found = ops.top(ops.xp.asarray(scores), 3)
+    assert [list(row.items()) for row in found] == [[(1, 3), (3, 2), (2, 1)], [(3, 7), (0, 5)]]

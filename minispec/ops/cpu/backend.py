@@ -1,5 +1,6 @@
 """The operations of `ops/arrays.py`, each turned into a call of a kernel."""
 
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -9,7 +10,7 @@ import numpy as np
 
 from minispec.ops.arrays import KV, Array, Rows
 from minispec.ops.backend import Forward, Ops
-from minispec.ops.cpu import attention, rowwise
+from minispec.ops.cpu import attention, rounded, rowwise
 from minispec.ops.cpu import int8 as int8_kernels
 from minispec.ops.cpu.jit import PANEL, Function, compiled
 from minispec.ops.cpu.linear import lanes, linear_for, pack_panels
@@ -33,7 +34,6 @@ class CpuOps(Ops):
         super().__init__()
         self.name = "cpu"
         self.threads = threads
-        self._helpers = ThreadPoolExecutor(max(1, threads - 1), "minispec")
         self._recording = _Recording()
         self.loaders = min(threads, 2)  # each holds a layer's passing copies
         self._arena, self._arena_lock = aligned(0), threading.Lock()
@@ -55,14 +55,17 @@ class CpuOps(Ops):
         return self.rms_norm(qkv, gains, eps)
 
     def linear(self, x: Array, matrix: Matrix, residual: Array | None = None) -> Array:
-        panels, x_scale = matrix.stored, None
-        if matrix.scale is not None:
-            rounded, x_scale = self._empty(len(x), panels.shape[1]), self._empty(len(x), 1)
-            self._call(int8_kernels.round_rows, self._parts(x), x, rounded, x_scale)
-            x = rounded
-        out = self._empty(len(x), matrix.outputs)
-        parts = min(len(panels), self.threads * max(1, panels.nbytes // PART_BYTES // self.threads))
-        self._call(linear_for(panels.dtype.name), parts, x, panels, out, matrix.bias, residual, matrix.scale, x_scale)
+        panels, out = matrix.stored, self._empty(len(x), matrix.outputs)
+        kernel, x_scale = linear_for(panels.dtype.name), None
+        if matrix.rounded:
+            whole_numbers = self._empty(len(x), rounded.row_width(matrix.inputs))
+            self._call(rounded.round_rows_by_group, self._parts(x), x, whole_numbers)
+            kernel, x = rounded.linear_rounded, whole_numbers
+        elif matrix.scale is not None:
+            whole_numbers, x_scale = self._empty(len(x), panels.shape[1]), self._empty(len(x), 1)
+            self._call(int8_kernels.round_rows, self._parts(x), x, whole_numbers, x_scale)
+            x = whole_numbers
+        self._call(kernel, self._panel_parts(panels), x, panels, out, matrix.bias, residual, matrix.scale, x_scale)
         return out
 
     def swiglu(self, gate_up: Array) -> Array:
@@ -91,6 +94,12 @@ class CpuOps(Ops):
         panels = panels.reshape(count, inputs, PANEL)
         pack_panels(weight, panels)
         return Matrix(panels, None if bias is None else self.vector(bias), outputs, width, scale)
+
+    def round(self, matrix: Matrix) -> Matrix:
+        panels = matrix.stored
+        copy = self._allocate(len(panels) * rounded.panel_bytes(matrix.inputs)).reshape(len(panels), -1)
+        self._call(rounded.round_panels_for(panels.dtype.name), self._panel_parts(panels), panels, copy)
+        return Matrix(copy, matrix.bias, matrix.outputs, matrix.inputs, rounded=True)
 
     def new_kv(self, kv_heads: int, slots: int, head_dim: int) -> KV:
         blocks = -(-slots // PANEL)
@@ -141,7 +150,7 @@ class CpuOps(Ops):
         if work >= THREADED_BYTES:
             with suppress(RuntimeError):  # the pool closes with the main thread; any other then plays alone
                 for _ in range(self.threads - 1):
-                    self._helpers.submit(lambda _: player(calls, counters), memory)
+                    _helpers(self.threads - 1, os.getpid()).submit(lambda _: player(calls, counters), memory)
         player(calls, counters)
 
     def _empty(self, rows: int, columns: int) -> Array:
@@ -149,6 +158,9 @@ class CpuOps(Ops):
 
     def _parts(self, x: Array) -> int:
         return min(len(x), self.threads)
+
+    def _panel_parts(self, panels: np.ndarray) -> int:
+        return min(len(panels), self.threads * max(1, panels.nbytes // PART_BYTES // self.threads))
 
     def _allocate(self, size: int) -> np.ndarray:
         if size > ARENA_BYTES // 8:
@@ -158,6 +170,12 @@ class CpuOps(Ops):
                 self._arena = aligned(ARENA_BYTES)
             memory, self._arena = self._arena[:size], self._arena[-(-size // 64) * 64 :]
         return memory
+
+
+@cache
+def _helpers(count: int, process: int) -> ThreadPoolExecutor:
+    """A forked process inherits no threads, so each process has a pool of its own."""
+    return ThreadPoolExecutor(count, "minispec")
 
 
 # Tapes hold the addresses of these, so they are made once and live for good.

@@ -40,7 +40,8 @@ def kernel(function: Function) -> Any:
 
 def _with_disk_cache(function: Function, decorator: Function, *signature: Any, **options: Any) -> Any:
     # numba watches only a function's own file. Naming it for the whole folder makes any edit count.
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    folder = Path(__file__).parent
+    sources = b"".join(path.read_bytes() for path in [*sorted(folder.glob("*.py")), folder.parent / "rounding.py"])
     function.__qualname__ = f"{function.__name__}_{hashlib.sha256(sources).hexdigest()[:12]}"
     try:
         return decorator(*signature, cache=True, error_model="numpy", **options)(function)

@@ -44,7 +44,8 @@ def _transpose(weight: np.ndarray, panels: np.ndarray, lane: np.ndarray) -> None
 
 
 @helper
-def _finish(y: np.ndarray, r: int, first: int, operands: Any) -> None:
+def finish(y: np.ndarray, r: int, first: int, operands: Any) -> None:
+    """Scale the outputs of row r from `first` on, and add their bias and residual."""
     bias, residual = operand(operands, 3), operand(operands, 4)
     scale, x_scale = operand(operands, 5), operand(operands, 6)
     if scale.rows:
@@ -71,7 +72,7 @@ def linear_for(kind: str) -> Function:
                 source, corner = x.address + top * x.stride, out.address + top * out.stride + p * PANEL * 4
                 tile(kind, bottom - top, (source, x.stride), panel, (corner, out.stride), (block, blocks))
         for r in range(x.rows):
-            _finish(row(out, r)[first * PANEL : last * PANEL], r, first * PANEL, operands)
+            finish(row(out, r)[first * PANEL : last * PANEL], r, first * PANEL, operands)
 
     linear.__name__ = f"linear_{kind}"
     return linear

@@ -6,7 +6,6 @@ The sums stay in registers, so up to BLOCK rows ride on one reading of the weigh
 order along the depth, whatever the number of rows: that is what makes the backend batch-invariant.
 """
 
-import platform
 from typing import Any
 
 from llvmlite import ir
@@ -15,63 +14,36 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from minispec.ops.cpu.jit import BLOCK, FEATURES, PANEL, WIDTH
+from minispec.ops.cpu.vectors import (
+    FLOATS,
+    I32,
+    I64,
+    INTS,
+    ITEM_BYTES,
+    L1,
+    L2,
+    SHORTS,
+    Value,
+    at,
+    call,
+    prefetch,
+    spread,
+    widen,
+)
 
-L1, L2 = 3, 2  # LLVM's names for where a prefetch lands
 # Bytes ahead. With few rows the loop mostly waits for memory, and one stage, into L1, reads fastest.
 # With more, arithmetic fills the core's queues, and a far stage, into L2, keeps memory busy meanwhile.
 ONE_STAGE, NEAR, FAR = 4096, 512, 8192
-ITEM_BYTES = {"bfloat16": 2, "float16": 2, "float32": 4, "int16": 2}  # an "int16" is two int8 weights: see int8.py
-
-I8, I16, I32, I64, F32 = ir.IntType(8), ir.IntType(16), ir.IntType(32), ir.IntType(64), ir.FloatType()
-FLOATS, INTS, SHORTS = ir.VectorType(F32, WIDTH), ir.VectorType(I32, WIDTH), ir.VectorType(I16, PANEL)
-Value = Any
-
-
-def _at(b: ir.IRBuilder, address: Value, offset: Value, kind: ir.Type) -> Value:
-    return b.bitcast(b.gep(b.inttoptr(address, I8.as_pointer()), [offset]), kind.as_pointer())
-
-
-def _halves(b: ir.IRBuilder, address: Value, offset: Value, item: ir.Type, size: int) -> list[Value]:
-    vector = ir.VectorType(item, WIDTH)
-    return [b.load(_at(b, address, b.add(offset, I64(i * WIDTH * size)), vector), align=1) for i in (0, 1)]
-
-
-def _widen(b: ir.IRBuilder, kind: str, address: Value, offset: Value) -> list[Value]:
-    """One step of a panel as two vectors: of float32, or of pairs of int16."""
-    if kind == "float32":
-        return _halves(b, address, offset, F32, 4)
-    if kind == "int16":
-        halves = _halves(b, address, offset, I16, 2)
-        return [b.sext(b.bitcast(half, ir.VectorType(I8, PANEL)), SHORTS) for half in halves]
-    if kind == "float16":
-        return [_from_float16(b, half) for half in _halves(b, address, offset, I16, 2)]
-    # A bfloat16 is the top half of a float32. Columns j and j + WIDTH are packed into one 32-bit lane.
-    pairs = b.load(_at(b, address, offset, INTS), align=1)
-    low, high = b.shl(pairs, INTS([16] * WIDTH)), b.and_(pairs, INTS([-65536] * WIDTH))
-    return [b.bitcast(low, FLOATS), b.bitcast(high, FLOATS)]
-
-
-def _from_float16(b: ir.IRBuilder, bits: Value) -> Value:
-    if "+f16c" in FEATURES or platform.machine().lower() in ("arm64", "aarch64"):
-        return b.fpext(b.bitcast(bits, ir.VectorType(ir.HalfType(), WIDTH)), FLOATS)
-    # With no instruction for it, move sign, exponent and fraction into place, and correct the bias.
-    moved = b.and_(b.shl(b.sext(bits, INTS), INTS([13] * WIDTH)), INTS([0x8FFFE000 - 2**32] * WIDTH))
-    return b.fmul(b.bitcast(moved, FLOATS), FLOATS([2.0**112] * WIDTH))
-
-
-def _call(b: ir.IRBuilder, name: str, result: ir.Type, *args: Value) -> Value:
-    kind = ir.FunctionType(result, [arg.type for arg in args])
-    return b.call(cgutils.get_or_insert_function(b.module, kind, name), args)
 
 
 def _multiply_add(b: ir.IRBuilder, x: Value, weight: Value, total: Value) -> Value:
     if total.type == FLOATS:
-        return _call(b, f"llvm.fmuladd.v{WIDTH}f32", FLOATS, x, weight, total)
+        return call(b, f"llvm.fmuladd.v{WIDTH}f32", FLOATS, x, weight, total)
     x = b.bitcast(x, SHORTS)  # each lane is two inputs, and gets two products
     if WIDTH == 16 and "+avx512bw" in FEATURES:
-        return b.add(total, _call(b, "llvm.x86.avx512.pmaddw.d.512", INTS, x, weight))
+        return b.add(total, call(b, "llvm.x86.avx512.pmaddw.d.512", INTS, x, weight))
     if WIDTH == 8:
-        return b.add(total, _call(b, "llvm.x86.avx2.pmadd.wd", INTS, x, weight))
+        return b.add(total, call(b, "llvm.x86.avx2.pmadd.wd", INTS, x, weight))
     products = b.mul(*(b.sext(each, ir.VectorType(I32, PANEL)) for each in (x, weight)))
     even, odd = (b.shuffle_vector(products, products, INTS(list(range(i, PANEL, 2)))) for i in (0, 1))
     return b.add(total, b.add(even, odd))
@@ -101,19 +73,16 @@ def _emit_rows(b: ir.IRBuilder, kind: str, rows: int, args: list[Value]) -> None
             stages = [(b.add(offset, I64(NEAR)), L1), (b.add(far, b.mul(loop.index, pace)), L2)]
         for ahead, level in stages:
             for line in range(0, step, 64):
-                address = _at(b, panel, b.add(ahead, I64(line)), I8)
-                _call(b, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(level), I32(1))
-        weights = _widen(b, kind, panel, offset)
+                prefetch(b, panel, b.add(ahead, I64(line)), level)
+        weights = widen(b, kind, panel, offset)
         for start, pair in zip(starts, sums, strict=True):
-            value = b.load(_at(b, start, b.mul(loop.index, I64(4)), vector.element))
-            first = b.insert_element(vector(None), value, I32(0))
-            spread = b.shuffle_vector(first, first, INTS(None))
+            value = spread(b, start, b.mul(loop.index, I64(4)), vector)
             for weight, total in zip(weights, pair, strict=True):
-                b.store(_multiply_add(b, spread, weight, b.load(total)), total)
+                b.store(_multiply_add(b, value, weight, b.load(total)), total)
     for r, pair in enumerate(sums):
         for i, total in enumerate(pair):
             result = b.load(total) if vector == FLOATS else b.sitofp(b.load(total), FLOATS)
-            b.store(result, _at(b, out, b.add(b.mul(out_stride, I64(r)), I64(4 * WIDTH * i)), FLOATS), align=1)
+            b.store(result, at(b, out, b.add(b.mul(out_stride, I64(r)), I64(4 * WIDTH * i)), FLOATS), align=1)
 
 
 @intrinsic(prefer_literal=True)

@@ -1,0 +1,68 @@
+"""The target as its own draft: a rounded copy of its weights, which reads the target's own KV cache.
+
+The copy never has to prefill the prompt, and its view of the past is exact. It writes its own keys
+and values behind the target's, to the slots that the target's next pass overwrites.
+"""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from minispec.model.cache import Reader, shared_prefix
+from minispec.model.transformer import Transformer
+from minispec.ops.matrix import Matrix
+from minispec.sampling import Logits
+
+PROJECTIONS = ("q", "k", "v", "out", "gate", "up", "down")
+
+
+def rounded_copy(model: Transformer) -> Transformer:
+    """Every matrix as ops/rounding.py rounds it. The embedding is only looked up, so it stays the target's."""
+    round_once = cache(model.ops.round)
+
+    def rounded(matrix: Matrix) -> Matrix:
+        if matrix.whole is None:
+            return round_once(matrix)
+        return round_once(matrix.whole).part(matrix.first, matrix.outputs)
+
+    layers = [replace(layer, **{name: rounded(getattr(layer, name)) for name in PROJECTIONS}) for layer in model.layers]
+    return replace(model, layers=layers, output=rounded(model.output))
+
+
+class SelfDraft:
+    """It answers to the calls that a `Reader` does. Its `tokens` always begin with the target's."""
+
+    def __init__(self, target: Reader, model: Transformer) -> None:
+        self.model, self._target = model, target
+        self.context, self.vocabulary = target.context, target.vocabulary
+        self._ahead: list[int] = []  # the tokens in the slots behind the target's
+        self._valid_for = (-1, -1)  # the state of the target's cache when those were written
+
+    @property
+    def tokens(self) -> list[int]:
+        if self._valid_for != self._state():  # the target has since made a pass, or rolled back
+            self._ahead, self._valid_for = [], self._state()
+        return self._target.tokens + self._ahead
+
+    def score(self, text: list[int], n: int = 1) -> Logits:
+        self.roll_back(min(shared_prefix(self.tokens, text), len(text) - n))
+        return self.read(text[len(self.tokens) :], n)
+
+    def roll_back(self, length: int) -> None:
+        """The target must forget too whatever the copy is about to overwrite."""
+        self._target.roll_back(length)
+        self._ahead = self.tokens[len(self._target.tokens) : length]
+
+    def read(self, tokens: list[int], n: int, visible: np.ndarray | None = None) -> Logits:
+        logits = self._target.run(self.model, self.model.rows(tokens, len(self.tokens), visible), n)
+        self._ahead, self._valid_for = self._ahead + tokens, self._state()
+        return logits
+
+    def keep(self, start: int, slots: list[int]) -> None:
+        tokens = self.tokens
+        self._target.move(start, slots)
+        self._ahead = tokens[len(self._target.tokens) : start] + [tokens[slot] for slot in slots]
+
+    def _state(self) -> tuple[int, int]:
+        return self._target.passes, len(self._target.tokens)
