@@ -14,21 +14,22 @@ from minispec.common.errors import MinispecError
 from minispec.ops.arrays import KV, Array, Rows
 from minispec.ops.backend import Forward
 from minispec.ops.cuda.device import CupyOps
-from minispec.ops.cuda.graphs import REPLAYED_ROWS, Buffers, Graph, Pass
+from minispec.ops.cuda.graphs import Graph, Pass, graph_shape
 from minispec.ops.cuda.kernels import Launch, Program
 from minispec.ops.int8 import quantise
 from minispec.ops.matrix import Matrix
 
-ROWWISE, ATTENTION = Program("rowwise.cu"), Program("attention.cu")
+ROWWISE, ATTENTION = Program("rowwise"), Program("attention")
 
 THREADS = 128  # in a block of the small kernels
 RESIDENT_WARPS = 2048  # of the linear kernel: about as many as the largest cards run at once
-MOST_WARPS, WARP_INPUTS = 16, 128  # as in linear.cu: in a block, and read by a warp at a time
-ATTENTION_WARPS = 8  # as in attention.cu
+MOST_WARPS, WARP_INPUTS = 16, 128  # in a block of the linear kernel, and read by a warp at a time
+TILE_BYTES = (16 * 8 + 8) * 4  # as in tile.cu
+ATTENTION_WARPS, SPLITS = 8, 8  # as in attention.cu
 WIDEST_HEAD = 1024  # attention keeps 9 vectors of this length in a block's 48 KB of shared memory
 
 # CuPy hardly knows bfloat16, so its bits are stored as whole numbers.
-WEIGHT_TYPE = {"uint16": "bfloat16", "float16": "float16", "float32": "float32", "int8": "int8"}
+WEIGHT_TYPE = {np.uint16: "bfloat16", np.float16: "float16", np.float32: "float32", np.int8: "int8"}
 
 
 class _Running(threading.local):
@@ -45,14 +46,14 @@ class CudaOps(CupyOps):
 
     def embed(self, table: Matrix, tokens: Array) -> Array:
         out = self._pass().empty(len(tokens), table.inputs)
-        program = ROWWISE._replace(weights=WEIGHT_TYPE[table.stored.dtype.name])
+        program = ROWWISE._replace(weights=WEIGHT_TYPE[table.stored.dtype.type])
         self._add(_for_each(program, "embed", out.size, table.stored, table.scale, tokens, out, *out.shape))
         return out
 
     def rms_norm(self, x: Array, gain: Array, eps: float) -> Array:
         out, width = self._pass().empty(*x.shape), gain.shape[-1]
         groups = x.shape[1] // width
-        arguments = x, gain, float(eps), out, groups, gain.size // width, width
+        arguments = x, gain, float(eps), out, self._pass().live, len(x), groups, gain.size // width, width
         self._add(Launch(ROWWISE, "rms_norm", len(x) * groups, 32, arguments, makes=out if groups == 1 else None))
         return out
 
@@ -63,11 +64,12 @@ class CudaOps(CupyOps):
         (rows, inputs), outputs = x.shape, matrix.outputs
         norm = self._pass().take_back("rms_norm", x)
         given = norm.arguments[:3] if norm else (x, None, 0.0)
-        out = self._pass().empty(rows, outputs)
-        arguments = *given, matrix.stored, matrix.scale, matrix.bias, rows, inputs, outputs, out, residual
-        blocks, threads = _ceil(rows, 8) * _ceil(outputs, 16), 32 * _warps(inputs, outputs)
-        program = Program("linear.cu", WEIGHT_TYPE[matrix.stored.dtype.name], ragged=inputs % 8 > 0)
-        self._add(Launch(program, "linear", blocks, threads, arguments, makes=out if residual is None else None))
+        out, live = self._pass().empty(rows, outputs), self._pass().live
+        arguments = *given, matrix.stored, matrix.scale, matrix.bias, live, rows, inputs, outputs, out, residual
+        blocks, warps = _ceil(rows, 8) * _ceil(outputs, 16), _warps(inputs, outputs)
+        program = Program("tile products linear", WEIGHT_TYPE[matrix.stored.dtype.type], ragged=inputs % 8 > 0)
+        makes = out if residual is None else None
+        self._add(Launch(program, "linear", blocks, 32 * warps, arguments, warps * TILE_BYTES, makes))
         return out
 
     def swiglu(self, gate_up: Array) -> Array:
@@ -89,13 +91,16 @@ class CudaOps(CupyOps):
     def attention(self, q: Array, rows: Rows, kv: KV) -> Array:
         kv_heads, half, capacity, _ = kv.keys.shape
         n, heads, current = len(q), q.shape[1] // (2 * half), self._pass()
-        if current.paths is None:
-            current.paths = current.empty(n, n + 1, np.int32)
-            self._add(_for_each(ATTENTION, "trace_paths", n, rows.visible, rows.slots, current.paths, n))
+        # Positions are dealt to blocks in one way for any cache. A short one only leaves out blocks that would be idle.
+        splits, share = min(SPLITS, _ceil(capacity, 32 * ATTENTION_WARPS)), 2 * half + 2
+        if not current.scratch:
+            paths, arrivals = self.xp.empty((n, n + 2), np.int32), self.xp.empty((n, heads), np.int32)
+            current.scratch = paths, arrivals, self.xp.empty((n, heads, SPLITS, share), np.float32)
+            self._add(_for_each(ATTENTION, "trace_paths", n, rows.visible, rows.slots, paths, arrivals, n, heads))
         out = current.empty(*q.shape)
-        arguments = q, rows.slots, current.paths, out, n, heads, *kv, kv_heads, half, capacity
-        shared_bytes = (1 + ATTENTION_WARPS) * 2 * half * 4
-        self._add(Launch(ATTENTION, "attention", n * heads, 32 * ATTENTION_WARPS, arguments, shared_bytes))
+        arguments = q, *current.scratch, out, n, splits, heads, *kv, kv_heads, half, capacity
+        shared_bytes = (1 + ATTENTION_WARPS) * share * 4
+        self._add(Launch(ATTENTION, "attention", n * heads * splits, 32 * ATTENTION_WARPS, arguments, shared_bytes))
         return out
 
     def pack(self, weight: np.ndarray, bias: np.ndarray | None = None, int8: bool = False) -> Matrix:
@@ -114,14 +119,13 @@ class CudaOps(CupyOps):
         return KV(*(self.xp.zeros(shape, np.float32) for shape in shapes))
 
     def move(self, cache: list[KV], sources: list[int], start: int) -> None:
-        kv_heads, half, capacity, _ = cache[0].keys.shape
-        table = self.upload(np.array([array.data.ptr for kv in cache for array in kv] + sources, np.int64))
-        arguments = table, len(cache), len(sources), start, kv_heads, half, capacity
+        kv_heads, half, _, _ = cache[0].keys.shape
+        layers = [number for keys, values in cache for number in (keys.shape[2], keys.data.ptr, values.data.ptr)]
+        arguments = self.upload(np.array(layers + sources, np.int64)), len(cache), len(sources), start, kv_heads, half
         self._add(_for_each(ATTENTION, "move_slots", len(cache) * kv_heads * half, *arguments))
 
     def compile(self, forward: Forward) -> Forward:
         graphs: dict[tuple[int, int], Graph] = {}
-        buffers: Buffers = {}
 
         def within(current: Pass, rows: Rows, cache: list[KV], n: int) -> Array:
             self._running.current = current
@@ -133,14 +137,15 @@ class CudaOps(CupyOps):
             return logits
 
         def run(rows: Rows, cache: list[KV], n: int) -> Array:
-            shape = len(rows.tokens), n
-            if shape[0] > REPLAYED_ROWS:
+            shape = graph_shape(len(rows.tokens), n)
+            if shape is None:
                 return within(Pass(self.xp), Rows(*map(self.upload, rows)), cache, n)
             if shape not in graphs:
-                graph = Graph(self.xp, rows, buffers)
-                graph.capture(within(graph, graph.rows, cache, n))
+                size, scored = shape
+                graph = Graph(self.xp, size, rows)
+                graph.capture(within(graph, graph.rows, cache, scored))
                 graphs[shape] = graph
-            return graphs[shape].replay(rows)
+            return graphs[shape].replay(rows, n)
 
         return run
 

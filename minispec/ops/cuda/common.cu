@@ -19,6 +19,9 @@ INLINE float warp_max(float value) {
 
 INLINE Index thread_index() { return (Index)blockIdx.x * blockDim.x + threadIdx.x; }
 
+// A graph is made for a fixed number of rows, of which only the last *live exist. This many before them are padding.
+INLINE int padding(const int* live, int rows) { return live ? rows - min(*live, rows) : 0; }
+
 // Eight neighbouring weights of a row, as stored. `load` goes past the L1 cache, which so keeps the
 // activations, and [i] widens one weight to float32 without rounding.
 

@@ -1,8 +1,11 @@
 """Running a pass: its launches one behind the operations, and short passes replayed as CUDA graphs.
 
 A decode step is some 150 kernels of a few microseconds, and Python takes longer than that to launch
-each. So the transformer is run once for each shape of pass, only to list its launches, and that list is
-captured. Nothing is allocated, compiled or copied during a capture.
+each. So the transformer is run once, only to list its launches, and that list is captured. Nothing is
+allocated, compiled or copied during a capture.
+
+A capture takes longer than a step, so there are few: a graph for 8 rows serves any pass of up to 8, with
+padding in front. The kernels read from device memory how many rows exist, and skip the others.
 """
 
 from collections import Counter
@@ -15,7 +18,8 @@ import numpy as np
 from minispec.ops.arrays import Array, Rows
 from minispec.ops.cuda.kernels import Launch, bind
 
-REPLAYED_ROWS = 24  # longer passes are a prompt's, whose shapes rarely recur
+SIZES = 8, 16, 32, 64  # a longer pass is launched kernel by kernel, and the card works while Python lists
+SCORED = 16  # rows whose logits a graph makes, unless more are asked for
 TURNS = 8  # an activation is dead before this many more of its width are made: none outlives half a layer
 
 
@@ -25,7 +29,8 @@ class Pass:
     def __init__(self, cupy: ModuleType) -> None:
         self._cupy = cupy
         self._held: Launch | None = None
-        self.paths: Array | None = None  # what each row sees, which all layers share
+        self.live: Array | None = None  # [1]: how many rows exist, if some may be padding
+        self.scratch: tuple[Array, ...] = ()  # attention's, which all layers share
 
     def empty(self, rows: int, columns: int, dtype: type = np.float32) -> Array:
         return self._cupy.empty((rows, columns), dtype)
@@ -51,32 +56,42 @@ class Pass:
         call()
 
 
-Buffers = dict[tuple[int, type, int], Array]  # by width, type and turn; the graphs of one cache share them
-
-
 class Graph(Pass):
     """A pass whose launches are kept. They read `rows`, which lies in one buffer, so one copy sets a step up."""
 
-    def __init__(self, cupy: ModuleType, rows: Rows, buffers: Buffers) -> None:
+    def __init__(self, cupy: ModuleType, size: int, like: Rows) -> None:
         super().__init__(cupy)
-        self._buffers = buffers
-        self._made: Counter[int] = Counter()
+        self._buffers: dict[tuple[object, ...], Array] = {}
+        self._made: Counter[tuple[object, ...]] = Counter()
         self._calls: list[Callable[[], None]] = []  # they keep alive every array that the graph points into
-        *starts, size = accumulate((-(-array.nbytes // 16) * 16 for array in rows), initial=0)
-        self._host, self._device = np.zeros(size, np.uint8), cupy.empty(size, np.uint8)
+        parts = [np.empty((size, *array.shape[1:]), array.dtype) for array in like]
+        parts = [*Rows(*parts)._replace(visible=np.empty((size, size), bool)), np.empty(1, np.int32)]
+        *starts, end = accumulate((-(-part.nbytes // 16) * 16 for part in parts), initial=0)
+        self._host, self._device = np.zeros(end, np.uint8), cupy.empty(end, np.uint8)
 
-        def cut(buffer: Array) -> Rows:
-            parts = zip(starts, rows, strict=True)
-            return Rows(*(buffer[at : at + like.nbytes].view(like.dtype).reshape(like.shape) for at, like in parts))
+        def cut(buffer: Array) -> tuple[Rows, Array]:
+            *rows, live = (
+                buffer[at : at + part.nbytes].view(part.dtype).reshape(part.shape)
+                for at, part in zip(starts, parts, strict=True)
+            )
+            return Rows(*rows), live
 
-        self._staged, self.rows = cut(self._host), cut(self._device)
+        self._staged, self._staged_live = cut(self._host)
+        self.rows, self.live = cut(self._device)
 
     def empty(self, rows: int, columns: int, dtype: type = np.float32) -> Array:
-        self._made[columns] += 1
-        key = columns, dtype, self._made[columns] % TURNS
+        kind = rows, columns, dtype
+        self._made[kind] += 1
+        key = kind, self._made[kind] % TURNS
         if key not in self._buffers:
-            self._buffers[key] = super().empty(REPLAYED_ROWS, columns, dtype)
-        return self._buffers[key][:rows]
+            self._buffers[key] = super().empty(rows, columns, dtype)
+        return self._buffers[key]
+
+    def take_back(self, kernel: str, output: Array) -> Launch | None:
+        launch, kind = super().take_back(kernel, output), (*output.shape, np.float32)
+        if launch is not None and self._buffers[kind, self._made[kind] % TURNS] is output:
+            self._made[kind] -= 1  # the next of its kind can have its buffer
+        return launch
 
     def _run(self, call: Callable[[], None]) -> None:
         self._calls.append(call)
@@ -92,10 +107,21 @@ class Graph(Pass):
             finally:
                 self._graph = stream.end_capture()
 
-    def replay(self, rows: Rows) -> Array:
+    def replay(self, rows: Rows, n: int) -> Array:
         """On the current stream, and so in order with all else that CuPy does."""
+        self._staged_live[0] = len(rows.tokens)
+        self._staged.slots[:] = -1
         for staged, array in zip(self._staged, rows, strict=True):
-            staged[...] = array
+            corner = tuple(slice(-length, None) for length in array.shape)
+            staged[corner] = array
         self._device.set(self._host)  # pageable memory has been read by the time that this returns
         self._graph.launch()
-        return self._logits.copy()
+        return self._logits[-n:].copy()
+
+
+def graph_shape(rows: int, n: int) -> tuple[int, int] | None:
+    """The rows of the graph that serves a pass, and how many of them it scores; or None, if the pass is too long."""
+    size = next((size for size in SIZES if size >= rows), None)
+    if size is None:
+        return None
+    return size, min(size, SCORED) if n <= SCORED else size

@@ -1,7 +1,7 @@
 """Compiling the `.cu` files, and launching what is in them."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -12,14 +12,14 @@ from minispec.ops.arrays import Array
 
 
 class Program(NamedTuple):
-    """One file, compiled when it is first needed. CuPy keeps the result on disk."""
+    """Kernels that are compiled together, when they are first needed. CuPy keeps the result on disk."""
 
-    file: str
+    files: str  # their names without `.cu`, in order, after those that every program begins with
     weights: str = "float32"  # how they are stored, if its kernels read any
     ragged: bool = False  # a linear layer's inputs aren't a multiple of 8
 
     def source(self) -> str:
-        paths = (Path(__file__).with_name(name) for name in ("hardware.cu", "common.cu", self.file))
+        paths = (Path(__file__).with_name(f"{name}.cu") for name in ("hardware", "common", *self.files.split()))
         return "".join(path.read_text(encoding="utf-8") for path in paths)
 
     def options(self) -> tuple[str, ...]:
@@ -39,7 +39,8 @@ class Launch(NamedTuple):
 def bind(cupy: ModuleType, launch: Launch) -> Callable[[], None]:
     """A call that only enqueues the launch on the current stream: all compiling and loading is done here."""
     kernel = _module(cupy, launch.program)(launch.kernel)
-    arguments = tuple(map(_typed, launch.arguments))
+    # CuPy would pass a Python number as 64 bits, whatever the kernel expects.
+    arguments = tuple([_narrow(each) if type(each) in (int, float) else each for each in launch.arguments])
     return lambda: kernel((launch.blocks,), (launch.threads,), arguments, shared_mem=launch.shared_bytes)
 
 
@@ -48,8 +49,6 @@ def _module(cupy: ModuleType, program: Program) -> Callable[[str], Any]:
     return cache(cupy.RawModule(code=program.source(), options=program.options()).get_function)
 
 
-def _typed(argument: Any) -> Any:
-    """CuPy would pass a Python number as 64 bits, whatever the kernel expects."""
-    if isinstance(argument, int):
-        return np.int32(argument)
-    return np.float32(argument) if isinstance(argument, float) else argument
+@lru_cache(maxsize=1024, typed=True)  # a pass has a thousand of them, and nearly all recur
+def _narrow(number: float) -> np.generic:
+    return np.int32(number) if isinstance(number, int) else np.float32(number)

@@ -10,7 +10,10 @@ KERNEL embed(const Weights* weights, const float* scale, const int* tokens, floa
 }
 
 // A row is `groups` groups of `width` numbers. The first `normed` have gains, and the others are copied.
-KERNEL rms_norm(const float* x, const float* gains, float eps, float* out, int groups, int normed, int width) {
+KERNEL rms_norm(
+    const float* x, const float* gains, float eps, float* out, const int* live, int rows, int groups, int normed,
+    int width) {
+    if (blockIdx.x / groups < padding(live, rows)) return;
     int group = blockIdx.x % groups;
     x += (Index)blockIdx.x * width, out += (Index)blockIdx.x * width;
     float squares = 0;
@@ -34,6 +37,7 @@ KERNEL rope(
     Index at = thread_index();
     if (at >= (Index)rows * pairs) return;
     int row = at / pairs, pair = at % pairs;
+    if (slots[row] < 0) return;  // a graph's padding
     const float* first = qkv + (Index)row * 2 * pairs + first_of(pair, half);
     Rope{q, slots, cosines, sines, heads, {keys, values, kv_heads, half, capacity}}(row, pair, first[0], first[half]);
 }

@@ -1,8 +1,9 @@
 // CUDA's model on one CPU thread, in place of hardware.cu. Blocks run one after another, and a block's threads
 // are coroutines that take turns at barriers, shuffles and matrix instructions.
 //
-// A warp runs as far as it can before the next one starts, and blocks alternate the order of their warps
-// and lanes. So a missing barrier shows as a wrong result, and one that not all threads reach, as an error.
+// A warp runs as far as it can before the next one starts. Blocks alternate the order of their warps and lanes,
+// and launches that of their blocks. So a missing barrier shows as a wrong result, and one that not all threads
+// reach, as an error.
 
 #include <math.h>
 #include <setjmp.h>
@@ -29,6 +30,19 @@ inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigne
 template <class T> T __ldg(const T* address) { return *address; }
 template <class T> T __ldcg(const T* address) { return *address; }
 
+inline void __threadfence() {}
+inline unsigned atomicInc(unsigned* count, unsigned last) { return std::exchange(*count, *count < last ? *count + 1 : 0); }
+inline int __float2int_rn(float value) { return lrintf(value); }
+
+inline int __dp4a(int a, int b, int sum) {
+    for (int shift = 0; shift < 32; shift += 8) sum += (signed char)(a >> shift) * (signed char)(b >> shift);
+    return sum;
+}
+
+// What the threads have done since the launch began: a measure of work that needs no clock.
+extern "C" { long long multiply_adds, shuffles; }
+#define fmaf(a, b, c) (multiply_adds++, __builtin_fmaf(a, b, c))
+
 inline float half_to_float(unsigned short bits) {
     int exponent = bits >> 10 & 31, fraction = bits & 1023;
     float size = exponent == 0 ? ldexpf(fraction, -24) : ldexpf(1024 + fraction, exponent - 25);
@@ -44,7 +58,7 @@ constexpr int MOST_THREADS = 1024, STACK_BYTES = 32 << 10, SHARED_FLOATS = 12 <<
 static struct Thread { jmp_buf resume; State state; int exchanges; bool started; } threads[MOST_THREADS];
 static char stacks[MOST_THREADS][STACK_BYTES];
 static jmp_buf scheduler;
-static float shared[SHARED_FLOATS + 1];
+alignas(16) static float shared[SHARED_FLOATS + 1];
 static void (*body)(void**);
 static void** arguments;
 
@@ -114,8 +128,11 @@ inline const Offers& exchange(const float (&mine)[6]) {
 
 // Returns what went wrong, or null.
 extern "C" const char* emulate(void (*body)(void**), int blocks, int threads, int shared_bytes, void** arguments) {
-    emulator::body = body, emulator::arguments = arguments, blockDim.x = threads;
-    for (blockIdx.x = 0; blockIdx.x < blocks; blockIdx.x++) {
+    emulator::body = body, emulator::arguments = arguments, blockDim.x = threads, multiply_adds = shuffles = 0;
+    static bool backwards;
+    backwards = !backwards;
+    for (int i = 0; i < blocks; i++) {
+        blockIdx.x = backwards ? blocks - 1 - i : i;
         if (const char* error = emulator::run_block(shared_bytes / 4)) {
             for (auto& thread : emulator::threads) thread.started = false;
             return error;
@@ -126,9 +143,9 @@ extern "C" const char* emulate(void (*body)(void**), int blocks, int threads, in
 
 inline void __syncthreads() { emulator::wait(emulator::AT_BLOCK_BARRIER); }
 inline void __syncwarp() { emulator::wait(emulator::AT_WARP_BARRIER); }
-inline float __shfl_sync(unsigned, float value, int lane) { return emulator::exchange({value})[lane][0]; }
-inline float __shfl_xor_sync(unsigned mask, float value, int bits) {
-    return __shfl_sync(mask, value, threadIdx.x % 32 ^ bits);
+inline float __shfl_xor_sync(unsigned, float value, int bits) {
+    shuffles++;
+    return emulator::exchange({value})[threadIdx.x % 32 ^ bits][0];
 }
 inline float* dynamic_shared() { return emulator::shared; }
 

@@ -6,7 +6,9 @@ import re
 import subprocess
 import tempfile
 import threading
+from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +18,7 @@ from tests.ops.cuda.strict import DeviceArray
 SCALARS = {"int": np.int32, "float": np.float32}
 POINTERS = {"float": "float32", "float2": "float32", "int": "int32", "bool": "bool", "Index": "int64"}
 STORED = {"bfloat16": "uint16", "float16": "float16", "float32": "float32", "int8": "int8"}
-ALIGNMENT = {"float2": 8, "Weights": 16}
+ALIGNMENT = {"float2": 8, "Weights": 16, "Stored": 16}
 # A misaligned wide load is an error on the GPU, so here it traps too.
 FLAGS = ["-std=c++20", "-O1", "-ffp-contract=off", "-fno-strict-aliasing", "-U_FORTIFY_SOURCE", "-shared", "-fPIC"]
 FLAGS += ["-fsanitize=alignment", "-fno-sanitize-recover=all", "-fvisibility-inlines-hidden", "-fno-gnu-unique"]
@@ -29,22 +31,41 @@ def signatures(code):
     return {name: re.findall(r"(\w+)(\*?) \w+(?:,|$)", parameters) for name, parameters in found}
 
 
+class Ran(NamedTuple):
+    """One launch, and the work of all its threads."""
+
+    name: str
+    blocks: int
+    threads: int
+    shared_bytes: int
+    multiply_adds: int
+    shuffles: int
+
+
+@cache
+def compiled(code, options, architecture):
+    hardware = Path(kernels.__file__).with_name("hardware.cu").read_text()
+    code = code.replace(hardware, Path(__file__).with_name("emulator.h").read_text())
+    for name in signatures(code):
+        code += f'extern "C" void call_{name}(void** values) {{ emulator::call({name}, values); }}\n'
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "kernels.so")
+        defines = [option for option in options if option.startswith("-D")]
+        command = [os.environ.get("CXX", "c++"), *FLAGS, *defines, f"-D__CUDA_ARCH__={architecture}0"]
+        subprocess.run([*command, "-o", path, "-x", "c++", "-"], input=code, text=True, check=True)
+        library = ctypes.CDLL(str(path))
+    library.emulate.restype = ctypes.c_char_p
+    return library
+
+
 class Module:
     def __init__(self, code, options, architecture, enqueue):
         self._signatures, self._enqueue = signatures(code), enqueue
         (weights,) = (option for option in options if option.startswith("-DWEIGHTS="))
         self._pointers = POINTERS | {"Weights": STORED[weights.rpartition("_")[2]]}
-        hardware = Path(kernels.__file__).with_name("hardware.cu").read_text()
-        code = code.replace(hardware, Path(__file__).with_name("emulator.h").read_text())
-        for name in self._signatures:
-            code += f'extern "C" void call_{name}(void** values) {{ emulator::call({name}, values); }}\n'
-        with tempfile.TemporaryDirectory() as folder:
-            library = Path(folder, "kernels.so")
-            defines = [option for option in options if option.startswith("-D")]
-            command = [os.environ.get("CXX", "c++"), *FLAGS, *defines, f"-D__CUDA_ARCH__={architecture}0"]
-            subprocess.run([*command, "-o", library, "-x", "c++", "-"], input=code, text=True, check=True)
-            self._library = ctypes.CDLL(str(library))
-        self._library.emulate.restype = ctypes.c_char_p
+        for kind, alias in re.findall(r"^typedef (\w+) (Input|Stored);", code, re.MULTILINE):
+            self._pointers[alias] = self._pointers[kind]
+        self._library = compiled(code, options, architecture)
 
     def get_function(self, name):
         def launch(grid, block, arguments, *, shared_mem=0):
@@ -53,7 +74,7 @@ class Module:
                 raise ValueError(f"{name} can't be launched as {blocks} blocks of {threads}, sharing {shared_mem}")
             parameters = zip(self._signatures[name], arguments, strict=True)
             values = [self._value(name, *parameter, argument) for parameter, argument in parameters]
-            self._enqueue(name, lambda: self._run(name, blocks, threads, shared_mem, values))
+            self._enqueue(lambda: self._run(name, blocks, threads, shared_mem, values))
 
         return launch
 
@@ -75,5 +96,7 @@ class Module:
         addresses = (ctypes.c_void_p * len(values))(*(value.ctypes.data for value in values))
         with ONE_AT_A_TIME:
             error = self._library.emulate(self._library[f"call_{name}"], blocks, threads, shared_bytes, addresses)
+            work = [ctypes.c_longlong.in_dll(self._library, count).value for count in ("multiply_adds", "shuffles")]
         if error:
             raise RuntimeError(f"{name}: {error.decode()}")
+        return Ran(name, blocks, threads, shared_bytes, *work)

@@ -6,6 +6,7 @@ As a pytest plugin, it is the GPU of the whole run: `pytest -p tests.ops.cuda.pr
 import ctypes
 import mmap
 import threading
+import weakref
 from functools import partial
 from types import ModuleType, SimpleNamespace
 
@@ -19,10 +20,11 @@ from tests.ops.cuda import emulator, strict
 class Cupy(ModuleType):
     def __init__(self, architecture=90, free_bytes=1 << 32):
         super().__init__("cupy")
-        self.launched = []  # the name of each kernel that ran
+        self.launched = []  # an `emulator.Ran` for each kernel that ran
         self.captures = 0
         self.architecture = architecture
         self.thread = threading.local()
+        self.pool = Pool()
         runtime = SimpleNamespace(
             memGetInfo=lambda: (free_bytes, free_bytes),
             getDevice=lambda: 0,
@@ -41,7 +43,7 @@ class Cupy(ModuleType):
 
     def empty(self, shape, dtype):
         self._outside_capture()
-        return strict.DeviceArray(fenced(shape, dtype))
+        return strict.DeviceArray(self.pool.allocate(shape, dtype))
 
     def zeros(self, shape, dtype):
         array = self.empty(shape, dtype)
@@ -49,21 +51,52 @@ class Cupy(ModuleType):
         return array
 
     def get_default_memory_pool(self):
-        return SimpleNamespace(free_bytes=lambda: 0, free_all_blocks=lambda: None)
+        return self.pool
 
     def RawModule(self, *, code, options):
         self._outside_capture()
         return emulator.Module(code, options, self.architecture, self._enqueue)
 
-    def _enqueue(self, name, work):
+    def _enqueue(self, work):
         if (captured := getattr(self.thread, "captured", None)) is not None:
-            captured.append((name, work))
+            captured.append(work)
         else:
-            self.launched.append(name)
-            work()
+            self.launched.append(work())
 
     def _outside_capture(self):
         assert getattr(self.thread, "captured", None) is None, "only kernels may be captured"
+
+
+class Pool:
+    """The accounts of CuPy's memory pool: a freed block stays with it, for a later array that is no larger."""
+
+    def __init__(self):
+        self.limit = float("inf")
+        self.used = self.peak = 0
+        self._freed = []
+
+    def allocate(self, shape, dtype):
+        array = fenced(shape, dtype)
+        block = min((size for size in self._freed if size >= array.nbytes), default=None)
+        if block is not None:
+            self._freed.remove(block)
+            self._freed.append(block - array.nbytes)
+        elif self.used + array.nbytes > self.limit:
+            raise MemoryError("Out of memory")  # CuPy's OutOfMemoryError is one
+        self.used += array.nbytes
+        self.peak = max(self.peak, self.used + self.free_bytes())
+        weakref.finalize(array.base, self._free, array.nbytes)  # its views keep the base alive
+        return array
+
+    def _free(self, size):
+        self.used -= size
+        self._freed.append(size)
+
+    def free_bytes(self):
+        return sum(self._freed)
+
+    def free_all_blocks(self):
+        self._freed.clear()
 
 
 class Stream:
@@ -85,7 +118,7 @@ class Stream:
         cupy = self._cupy
         captured, cupy.thread.captured = cupy.thread.captured, None
         cupy.captures += 1
-        return SimpleNamespace(launch=lambda: [cupy._enqueue(*node) for node in captured])
+        return SimpleNamespace(launch=lambda: [cupy._enqueue(work) for work in captured])
 
 
 def fenced(shape, dtype):

@@ -1,4 +1,4 @@
-"""An array that computes with NumPy, refuses what CuPy's refuses, and counts what crosses to the host."""
+"""An array that computes with NumPy, refuses what CuPy's refuses, and counts its waits and transfers."""
 
 from types import SimpleNamespace
 
@@ -7,21 +7,10 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 # Only what is listed may be used, and test_real_cupy.py checks that CuPy has all of it.
 FUNCTIONS = {
-    *("abs", "absolute", "add", "all", "any", "arange", "argmax", "argpartition", "flatnonzero", "argsort", "asarray"),
-    *(
-        "bitwise_and",
-        "bitwise_or",
-        "concatenate",
-        "copyto",
-        "cumsum",
-        "divide",
-        "equal",
-        "exp",
-        "flatnonzero",
-        "greater",
-    ),
+    *("abs", "absolute", "add", "all", "any", "arange", "argmax", "argpartition", "argsort", "asarray", "bitwise_and"),
+    *("bitwise_or", "concatenate", "copyto", "cumsum", "divide", "equal", "exp", "flatnonzero", "greater"),
     *("greater_equal", "invert", "isfinite", "less", "less_equal", "log", "matmul", "maximum", "minimum"),
-    *("multiply", "negative", "nonzero", "not_equal", "partition", "sort", "split", "sqrt", "stack", "subtract", "sum"),
+    *("multiply", "negative", "nonzero", "not_equal", "sort", "split", "sqrt", "stack", "subtract", "sum"),
     *("take_along_axis", "tanh", "where", "zeros", "zeros_like"),
 }
 METHODS = {
@@ -30,7 +19,17 @@ METHODS = {
 }
 ATTRIBUTES = {"T", "dtype", "flags", "itemsize", "nbytes", "ndim", "shape", "size"}
 
+# CuPy must learn the size of these results, or of what it makes on the way, before it can go on.
+WAITING = {"argpartition", "flatnonzero", "nonzero"}
+
+waits = []  # the name of each call on which CuPy would wait for the device
 fetched = []  # how many numbers each transfer to the host carried
+uploaded = []  # and each transfer to the device
+
+
+def reset():
+    for log in (waits, fetched, uploaded):
+        log.clear()
 
 
 class DeviceArray(NDArrayOperatorsMixin):
@@ -69,9 +68,13 @@ class DeviceArray(NDArrayOperatorsMixin):
         return (self[i] for i in range(len(self)))
 
     def __getitem__(self, index):
+        if has_mask(index):
+            waits.append("mask")
         return wrap(self._values[unwrap(index, uploads=True)])
 
     def __setitem__(self, index, value):
+        if has_mask(index) and not (isinstance(index, DeviceArray) and np.isscalar(value)):
+            waits.append("mask")
         self._values[unwrap(index, uploads=True)] = unwrap(value)
 
     @property
@@ -81,9 +84,11 @@ class DeviceArray(NDArrayOperatorsMixin):
     def set(self, array):
         if not isinstance(array, np.ndarray) or (array.shape, array.dtype) != (self.shape, self.dtype):
             raise TypeError("set takes a NumPy array of the same shape and type")
+        uploaded.append(array.size)
         self._values[...] = array
 
     def get(self):
+        waits.append("get")
         fetched.append(self.size)
         return self._values.copy()
 
@@ -106,10 +111,18 @@ class DeviceArray(NDArrayOperatorsMixin):
 def asarray(values, dtype=None):
     if isinstance(values, DeviceArray):
         return wrap(np.asarray(values._values, dtype))
+    uploaded.append(np.size(values))
     return DeviceArray(np.array(values, dtype))
 
 
+def has_mask(index):
+    parts = index if isinstance(index, tuple) else (index,)
+    return any(getattr(part, "dtype", None) == np.bool_ for part in parts)
+
+
 def call(function, *args, **kwargs):
+    if function.__name__ in WAITING or (function is np.where and len(args) == 1):
+        waits.append(function.__name__)
     return wrap(function(*unwrap(args), **{name: unwrap(value) for name, value in kwargs.items()}))
 
 

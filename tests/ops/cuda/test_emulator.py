@@ -1,13 +1,10 @@
-"""The emulator catches what it is there to catch, and shows what a pass launches."""
+"""The emulator catches what it is there to catch."""
 
 import numpy as np
 import pytest
 
-from minispec.model.cache import Reader
-from minispec.ops.cuda.backend import CudaOps
 from minispec.ops.cuda.kernels import Program
 from tests.ops.cuda.pretend import Cupy
-from tests.support import random_model
 
 pytestmark = pytest.mark.toolchain
 
@@ -30,7 +27,7 @@ def cupy():
 
 @pytest.fixture(scope="module")
 def launch(cupy):
-    program = Program("rowwise.cu")
+    program = Program("rowwise")
     module = cupy.RawModule(code=program.source() + KERNELS, options=program.options())
     return lambda name, *arguments, shared=256: module.get_function(name)((1,), (64,), arguments, shared_mem=shared)
 
@@ -56,13 +53,3 @@ def test_a_deserted_barrier_and_too_little_shared_memory_are_errors(cupy, launch
         launch("deserted")
     with pytest.raises(RuntimeError, match="shared memory"):
         launch("reverse", cupy.zeros(64, np.float32), np.int32(1), shared=128)
-
-
-def test_a_decode_step_is_one_graph_of_five_kernels_a_layer(cupy):
-    reader = Reader(random_model(CudaOps(cupy), hidden=8, mlp=8, layers=3, heads=1, kv_heads=1, head_dim=8))
-    for length in range(1, 5):
-        cupy.launched.clear()
-        reader.score([1] * length)
-    layer = ["linear_rope", "attention", "linear", "linear_swiglu", "linear"]
-    assert [name for name in cupy.launched if name != "trace_paths"] == ["embed", *layer * 3, "linear"]
-    assert (cupy.launched.count("trace_paths"), cupy.captures) == (1, 1)

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.toolchain
 
 TYPES = WEIGHT_TYPE.values()
 PROGRAMS = [ATTENTION, *(ROWWISE._replace(weights=weights) for weights in TYPES)]
-PROGRAMS += [Program("linear.cu", weights, ragged) for weights in TYPES for ragged in (False, True)]
+PROGRAMS += [Program("tile products linear", weights, ragged) for weights in TYPES for ragged in (False, True)]
 CUPYS_OPTIONS = ["-ftz=true", "--device-as-default-execution-space"]  # which RawModule adds to ours
 
 
@@ -24,7 +24,7 @@ CUPYS_OPTIONS = ["-ftz=true", "--device-as-default-execution-space"]  # which Ra
 def test_every_kernel_compiles_with_nvrtc_and_usual_shapes_spill_nothing(program, architecture):
     from cupy_backends.cuda.libs import nvrtc
 
-    compiler = nvrtc.createProgram(program.source(), program.file, [], [])
+    compiler = nvrtc.createProgram(program.source(), "kernels.cu", [], [])
     options = [*program.options(), *CUPYS_OPTIONS, f"-arch=sm_{architecture}", "--ptxas-options=-v"]
     try:
         nvrtc.compileProgram(compiler, options)
@@ -33,6 +33,7 @@ def test_every_kernel_compiles_with_nvrtc_and_usual_shapes_spill_nothing(program
         nvrtc.destroyProgram(compiler)
     assert set(re.findall(r"entry function '(\w+)'", log)) == set(signatures(program.source()))
     assert "warning" not in log
+    assert program == ATTENTION or "bytes smem" not in log  # a block of the linear kernel takes only what it needs
     assert program.ragged or set(re.findall(r"(\d+) bytes spill", log)) == {"0"}
 
 
