@@ -2,8 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-# cuda12 or cuda13 where there is an NVIDIA driver that runs it. `make demo EXTRA=` leaves CuPy out.
+# cuda12 or cuda13 where there is an NVIDIA driver that runs it. `make demo EXTRA=` installs no CuPy.
 EXTRA ?= $(shell nvidia-smi 2>/dev/null | sed -nE 's/.*CUDA[A-Z ]* Version: *12\..*/cuda12/p; s/.*CUDA[A-Z ]* Version: *1[3-9]\..*/cuda13/p')
+# Whoever has CuPy 14 keeps it: a second build would overwrite the first.
+HAS_CUPY := -c "import cupy, sys; sys.exit(int(cupy.__version__.split('.')[0]) < 14)" 2>/dev/null
 SANITIZER ?= compute-sanitizer
 
 # CuPy's builds for CUDA 12 and 13 overwrite each other, so check-cuda keeps its own environment.
@@ -12,13 +14,18 @@ EMULATED := OPENBLAS_NUM_THREADS=1 $(CHECK)/bin/python -m pytest -p tests.ops.cu
 ON_GPU := -m pytest --backends cupy,cuda -m "not models and not toolchain"
 KERNEL_TESTS := tests/ops/test_parity.py tests/ops/test_invariance.py
 
-.PHONY: demo test test-models lint check-wheel check-cuda test-gpu sanitize-gpu bench-gpu require-gpu clean
+.PHONY: demo test test-slow test-models lint check-wheel check-cuda check-notebook check-page
+.PHONY: test-gpu sanitize-gpu bench-gpu require-gpu clean
 
-demo: $(VENV)/.installed-base $(EXTRA:%=$(VENV)/.installed-%)
+demo: $(VENV)/.installed-base
+	$(if $(EXTRA),@$(BIN)/python $(HAS_CUPY) || $(MAKE) $(VENV)/.installed-$(EXTRA))
 	$(BIN)/python -m minispec.demo $(ARGS)
 
 test: $(VENV)/.installed-test
 	$(BIN)/python -m pytest $(ARGS)
+
+test-slow: $(VENV)/.installed-test
+	$(BIN)/python -m pytest -m slow $(ARGS)
 
 test-models: $(VENV)/.installed-test $(VENV)/.installed-oracles
 	$(BIN)/python -m pytest -m models $(ARGS)
@@ -35,6 +42,12 @@ check-cuda: $(CHECK)/.installed
 	$(EMULATED) --backends cupy,cuda -m "not models" $(KERNEL_TESTS) tests/ops/cuda $(ARGS)
 	$(EMULATED) --backends cuda --architecture 75 $(KERNEL_TESTS) -k "(linear and dtype0) or whole_model or (alone and 6)"
 	$(EMULATED) --backends cupy -k cupy --ignore tests/ops
+
+check-notebook: $(VENV)/.installed-test $(VENV)/.installed-notebook
+	$(BIN)/python -m pytest -m notebook $(ARGS)
+
+check-page: $(VENV)/.installed-test $(VENV)/.installed-browser
+	$(BIN)/python -m pytest -m browser $(ARGS)
 
 # These three use $(PYTHON) as it is, install nothing, and fail without a GPU.
 test-gpu: require-gpu
@@ -56,7 +69,7 @@ clean:
 	rm -rf $(VENV) build dist *.egg-info
 
 $(VENV)/.installed-base: setup.cfg
-	$(PYTHON) -m venv $(VENV)
+	$(PYTHON) -m venv $$($(PYTHON) $(HAS_CUPY) && echo --system-site-packages) $(VENV)
 	$(BIN)/python -m pip install --quiet --editable .
 	@touch $@
 

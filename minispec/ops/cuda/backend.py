@@ -18,12 +18,18 @@ from minispec.ops.cuda.graphs import Graph, Pass, graph_shape
 from minispec.ops.cuda.kernels import Launch, Program
 from minispec.ops.int8 import quantise
 from minispec.ops.matrix import Matrix
+from minispec.ops.rounding import BITS, GROUP
 
-ROWWISE, ATTENTION = Program("rowwise"), Program("attention")
+ROWWISE, ATTENTION, TOP = Program("rowwise"), Program("attention"), Program("top")
+LINEAR = Program("tile products linear")
+ROUNDING, ROUNDED_LINEAR = Program("groups rounding"), Program("groups tile integer_products linear")
 
 THREADS = 128  # in a block of the small kernels
 RESIDENT_WARPS = 2048  # of the linear kernel: about as many as the largest cards run at once
-MOST_WARPS, WARP_INPUTS = 16, 128  # in a block of the linear kernel, and read by a warp at a time
+MOST_WARPS = 16  # in a block of it
+WARP_INPUTS, ROUNDED_WARP_INPUTS = 128, 256  # read by a warp at a time
+CHUNK_BYTES = 48  # of 32 rounded activations, as in groups.cu
+TOP_THREADS = 512
 TILE_BYTES = (16 * 8 + 8) * 4  # as in tile.cu
 ATTENTION_WARPS, SPLITS = 8, 8  # as in attention.cu
 WIDEST_HEAD = 1024  # attention keeps 9 vectors of this length in a block's 48 KB of shared memory
@@ -63,11 +69,15 @@ class CudaOps(CupyOps):
     def linear(self, x: Array, matrix: Matrix, residual: Array | None = None) -> Array:
         (rows, inputs), outputs = x.shape, matrix.outputs
         norm = self._pass().take_back("rms_norm", x)
-        given = norm.arguments[:3] if norm else (x, None, 0.0)
+        x, gain, eps = norm.arguments[:3] if norm else (x, None, 0.0)
+        if matrix.rounded:
+            x, program, turns = self._round_activations(x, gain), ROUNDED_LINEAR, _ceil(inputs, ROUNDED_WARP_INPUTS)
+        else:
+            program = Program(LINEAR.files, WEIGHT_TYPE[matrix.stored.dtype.type], ragged=inputs % 8 > 0)
+            turns = _ceil(inputs, WARP_INPUTS)
         out, live = self._pass().empty(rows, outputs), self._pass().live
-        arguments = *given, matrix.stored, matrix.scale, matrix.bias, live, rows, inputs, outputs, out, residual
-        blocks, warps = _ceil(rows, 8) * _ceil(outputs, 16), _warps(inputs, outputs)
-        program = Program("tile products linear", WEIGHT_TYPE[matrix.stored.dtype.type], ragged=inputs % 8 > 0)
+        arguments = x, gain, eps, matrix.stored, matrix.scale, matrix.bias, live, rows, inputs, outputs, out, residual
+        blocks, warps = _ceil(rows, 8) * _ceil(outputs, 16), _warps(turns, outputs)
         makes = out if residual is None else None
         self._add(Launch(program, "linear", blocks, 32 * warps, arguments, warps * TILE_BYTES, makes))
         return out
@@ -112,6 +122,14 @@ class CudaOps(CupyOps):
         bias, scale = (None if values is None else self.vector(values) for values in (bias, scale))
         return Matrix(self.upload(stored), bias, outputs, inputs, scale)
 
+    def round(self, matrix: Matrix) -> Matrix:
+        groups = matrix.outputs * _ceil(matrix.inputs, GROUP)
+        stored = self.xp.empty(groups * (GROUP * BITS // 8 + 2), np.uint8)
+        program = ROUNDING._replace(weights=WEIGHT_TYPE[matrix.stored.dtype.type])
+        arguments = matrix.stored, stored, matrix.outputs, matrix.inputs
+        self._add(_for_each(program, "round_weights", groups * GROUP // 32, *arguments))
+        return Matrix(stored, matrix.bias, matrix.outputs, matrix.inputs, rounded=True)
+
     def new_kv(self, kv_heads: int, slots: int, head_dim: int) -> KV:
         if head_dim > WIDEST_HEAD:
             raise MinispecError(f"the cuda backend takes a head_dim of at most {WIDEST_HEAD}; use --backend cupy")
@@ -149,6 +167,21 @@ class CudaOps(CupyOps):
 
         return run
 
+    def top(self, scores: Array, count: int) -> list[dict[int, float]]:
+        """The array code waits once too, but launches some thirty kernels."""
+        (rows, vocabulary), count = scores.shape, min(count, scores.shape[1])
+        found = self.xp.empty((rows, count, 2), np.float32)
+        arguments = self.xp.ascontiguousarray(scores), found, vocabulary, count
+        self._add(Launch(TOP, f"top_{scores.dtype.name}", rows, TOP_THREADS, arguments))
+        return [{int(token): score for token, score in row if score > -np.inf} for row in found.tolist()]
+
+    def _round_activations(self, x: Array, gain: Array | None) -> Array:
+        (rows, inputs), current = x.shape, self._pass()
+        groups = _ceil(inputs, GROUP)
+        out = current.empty(rows, groups * GROUP // 32 * CHUNK_BYTES, np.uint8)
+        self._add(Launch(ROUNDING, "round_activations", rows * groups, 32, (x, gain, out, current.live, rows, inputs)))
+        return out
+
     def _pass(self) -> Pass:
         return self._running.current or Pass(self.xp)
 
@@ -171,10 +204,10 @@ def _for_each(program: Program, kernel: str, count: int, *arguments: Any) -> Lau
     return Launch(program, kernel, _ceil(count, THREADS), THREADS, arguments)
 
 
-def _warps(inputs: int, outputs: int) -> int:
+def _warps(turns: int, outputs: int) -> int:
     """How many warps share a block's inputs: more where blocks are few. The row count must have no say."""
     wanted = max(1, RESIDENT_WARPS // _ceil(outputs, 16))
-    return min(1 << wanted.bit_length() - 1, MOST_WARPS, _ceil(inputs, WARP_INPUTS))
+    return min(1 << wanted.bit_length() - 1, MOST_WARPS, turns)
 
 
 def _ceil(count: int, size: int) -> int:

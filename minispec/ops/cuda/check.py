@@ -8,37 +8,31 @@ from minispec.ops.backend import Ops
 from minispec.ops.cuda.backend import CudaOps
 from minispec.ops.cuda.device import NoGpu, first_line
 
-HIDDEN, HEADS, KV_HEADS, HEAD_DIM, MLP, VOCABULARY = 160, 4, 2, 16, 40, 50
+HIDDEN, HEADS, KV_HEADS, HEAD_DIM, VOCABULARY = 160, 2, 1, 16, 9
+TREE = np.array([[1, 0, 0], [1, 1, 0], [1, 0, 1]], bool)
 
 
 def check(ops: CudaOps) -> None:
-    expected = _two_passes(Ops())
+    expected = _attend(Ops())
     try:
-        actual = _two_passes(ops)
+        actual = _attend(ops)
     except Exception as error:  # the compiler's, the driver's or CuPy's
         raise NoGpu(f"the CUDA kernels don't run here: {first_line(error)}") from error
-    if not np.allclose(actual, expected, rtol=1e-3, atol=1e-3):
+    if not np.allclose(actual, expected, rtol=1e-3, atol=1e-4):
         raise NoGpu("the CUDA kernels disagree with the array code on this GPU")
 
 
-def _two_passes(ops: Ops) -> np.ndarray:
-    """The logits of one small layer: for a prompt, which is launched, and then for a tree, which is replayed."""
+def _attend(ops: Ops) -> np.ndarray:
+    """A projection and attention, as a graph: at the start of a text, and far enough on to take two blocks."""
     rng = np.random.default_rng(0)
-    widths = [(VOCABULARY, HIDDEN), ((HEADS + 2 * KV_HEADS) * HEAD_DIM, HIDDEN), (HIDDEN, HEADS * HEAD_DIM)]
-    widths += [(2 * MLP, HIDDEN), (HIDDEN, MLP)]
-    table, qkv, out, gate_up, down = (ops.pack(rng.normal(0, 0.1, s).astype(ml_dtypes.bfloat16)) for s in widths)
-    gain = ops.vector(rng.normal(1, 0.2, HIDDEN))
+    sizes = VOCABULARY, (HEADS + 2 * KV_HEADS) * HEAD_DIM
+    table, qkv = (ops.pack(rng.normal(0, 0.1, (size, HIDDEN)).astype(ml_dtypes.bfloat16)) for size in sizes)
+    gain, angles = ops.vector(rng.normal(1, 0.2, HIDDEN)), rng.standard_normal((3, HEAD_DIM // 2), np.float32)
 
     def forward(rows: Rows, cache: list[KV], n: int) -> Array:
-        x = ops.embed(table, rows.tokens)
-        q = ops.rope_and_store(ops.linear(ops.rms_norm(x, gain, 1e-6), qkv), rows, cache[0])
-        x = ops.linear(ops.attention(q, rows, cache[0]), out, x)
-        x = ops.linear(ops.swiglu(ops.linear(ops.rms_norm(x, gain, 1e-6), gate_up)), down, x)
-        return ops.linear(x[-n:], table)
+        x = ops.rms_norm(ops.embed(table, rows.tokens), gain, 1e-6)
+        return ops.attention(ops.rope_and_store(ops.linear(x, qkv), rows, cache[0]), rows, cache[0])
 
-    run, cache, logits = ops.compile(forward), [ops.new_kv(KV_HEADS, 64, HEAD_DIM)], []
-    for start, visible in (0, np.tri(35, dtype=bool)), (35, np.array([[1, 0, 0], [1, 1, 0], [1, 0, 1]], bool)):
-        slots = np.arange(start, start + len(visible), dtype=np.int32)
-        angles = rng.standard_normal((len(slots), HEAD_DIM // 2), np.float32)
-        logits += run(Rows(slots, slots, visible, np.cos(angles), np.sin(angles)), cache, len(slots)).tolist()
-    return np.array(logits)
+    run, cache, tokens = ops.compile(forward), [ops.new_kv(KV_HEADS, 512, HEAD_DIM)], np.arange(3, dtype=np.int32)
+    passes = (Rows(tokens, tokens + start, TREE, np.cos(angles), np.sin(angles)) for start in (0, 300))
+    return np.array([run(rows, cache, 3).tolist() for rows in passes])

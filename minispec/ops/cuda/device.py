@@ -3,6 +3,7 @@
 import ctypes
 import sys
 from importlib import import_module
+from importlib.metadata import distributions
 from importlib.util import find_spec
 from types import ModuleType
 
@@ -11,6 +12,7 @@ from minispec.ops.arrays import Array, Rows
 from minispec.ops.backend import Forward, Ops
 
 DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+BUILDS = "cupy-cuda12x", "cupy-cuda13x"
 
 
 class NoGpu(MinispecError):
@@ -27,6 +29,10 @@ class CupyOps(Ops):
             return Rows(*map(self.xp.asarray, rows))._replace(slots=rows.slots)
 
         return lambda rows, cache, n: forward(on_device(rows), cache, n)
+
+    def release(self) -> None:
+        """CuPy's pool would keep each outgrown cache for a later array of its size, and none ever comes."""
+        self.xp.get_default_memory_pool().free_all_blocks()
 
     def free_bytes(self) -> int:
         free, _ = self.xp.cuda.runtime.memGetInfo()
@@ -55,18 +61,24 @@ def find_cupy() -> ModuleType:
         raise NoGpu("no NVIDIA driver was found")
     if version < 12000:
         raise NoGpu("the NVIDIA driver is older than CUDA 12 (update it)")
-    install = f"pip install 'minispec[cuda{13 if version >= 13000 else 12}]'"
     if find_spec("cupy") is None:
-        raise NoGpu(f"CuPy isn't installed ({install})")
+        raise NoGpu(f"CuPy isn't installed ({_install_command(version)})")
     try:
         cupy = import_module("cupy")
         if int(cupy.__version__.split(".")[0]) < 14:
             raise ImportError(f"version {cupy.__version__} is older than 14")
         int(cupy.arange(2)[1])
     except Exception as error:  # CuPy's, the driver's and the compiler's errors have no base in common
-        hint = "" if "cudaErrorNoDevice" in str(error) else f" ({install})"
+        hint = "" if "cudaErrorNoDevice" in str(error) else f" ({_install_command(version)})"
         raise NoGpu(f"CuPy can't use the GPU: {first_line(error)}{hint}") from error
     return cupy
+
+
+def _install_command(driver: int) -> str:
+    """It names the build that is there, if one is: CuPy's builds overwrite each other."""
+    installed = [build for build in BUILDS if any(distributions(name=build))]
+    build = installed[0] if installed else BUILDS[driver >= 13000]
+    return f"pip install '{build}[ctk]>=14,<15'"
 
 
 def first_line(error: Exception) -> str:

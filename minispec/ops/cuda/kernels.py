@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from minispec.ops.arrays import Array
+from minispec.ops.rounding import BITS, GROUP
 
 
 class Program(NamedTuple):
@@ -23,7 +24,8 @@ class Program(NamedTuple):
         return "".join(path.read_text(encoding="utf-8") for path in paths)
 
     def options(self) -> tuple[str, ...]:
-        return "--std=c++17", "--fmad=false", f"-DWEIGHTS=Eight_{self.weights}", f"-DRAGGED={self.ragged:d}"
+        defined = {"WEIGHTS": f"Eight_{self.weights}", "RAGGED": int(self.ragged), "BITS": BITS, "GROUP": GROUP}
+        return "--std=c++17", "--fmad=false", *(f"-D{name}={value}" for name, value in defined.items())
 
 
 class Launch(NamedTuple):

@@ -1,7 +1,7 @@
 // A linear layer for a few rows, with the RMSNorm before it and the SwiGLU or RoPE after it.
 //
 // A block makes 8 pairs of outputs for up to 8 rows of x, and its warps share out the inputs. Their
-// multiplying is `Products`, which comes from products.cu, or from rounded.cu for the self-draft.
+// multiplying is `Products`, which comes from products.cu, or from integer_products.cu for the self-draft.
 
 constexpr int MOST_WARPS = 16;
 
@@ -10,13 +10,14 @@ struct Linear {
     float eps;
     const float* bias;  // may be missing
     const int* live;
-    int rows, outputs;
+    int rows;
 
     // Calls finish(row, pair, a, b) with the outputs first_of(pair, half) and `half` after it.
     template <class Finish> INLINE void run(int half, const Finish& finish) const {
         Tile* tiles = (Tile*)dynamic_shared();  // one for each warp, so that small blocks take little
         // Blocks that read the same weights are neighbours, so a prompt's later rows find them in L2.
-        int row_blocks = (rows + 7) / 8, pair0 = blockIdx.x / row_blocks * 8, pairs = (outputs + 1) / 2;
+        int row_blocks = (rows + 7) / 8, pair0 = blockIdx.x / row_blocks * 8;
+        int outputs = products.outputs, pairs = (outputs + 1) / 2;
         int row0 = padding(live, rows) + blockIdx.x % row_blocks * 8, count = min(8, rows - row0);
         if (count <= 0) return;
 
@@ -69,14 +70,14 @@ struct Gate {
 KERNEL __launch_bounds__(32 * MOST_WARPS, 1) linear(
     const Input* x, const float* gain, float eps, const Stored* weights, const float* scale, const float* bias,
     const int* live, int rows, int inputs, int outputs, float* out, const float* residual) {
-    Linear layer = {{x, gain, weights, scale, inputs}, eps, bias, live, rows, outputs};
+    Linear layer = {{x, gain, weights, scale, inputs, outputs}, eps, bias, live, rows};
     layer.run(1, Store{out, residual, outputs});
 }
 
 KERNEL __launch_bounds__(32 * MOST_WARPS, 1) linear_swiglu(
     const Input* x, const float* gain, float eps, const Stored* weights, const float* scale, const float* bias,
     const int* live, int rows, int inputs, int outputs, float* out) {
-    Linear layer = {{x, gain, weights, scale, inputs}, eps, bias, live, rows, outputs};
+    Linear layer = {{x, gain, weights, scale, inputs, outputs}, eps, bias, live, rows};
     layer.run(outputs / 2, Gate{out, outputs / 2});
 }
 
@@ -84,6 +85,6 @@ KERNEL __launch_bounds__(32 * MOST_WARPS, 1) linear_rope(
     const Input* x, const float* gain, float eps, const Stored* weights, const float* scale, const float* bias,
     const int* live, int rows, int inputs, int outputs, float* q, const int* slots, const float* cosines,
     const float* sines, int heads, float2* keys, float2* values, int kv_heads, int half, int capacity) {
-    Linear layer = {{x, gain, weights, scale, inputs}, eps, bias, live, rows, outputs};
+    Linear layer = {{x, gain, weights, scale, inputs, outputs}, eps, bias, live, rows};
     layer.run(half, Rope{q, slots, cosines, sines, heads, {keys, values, kv_heads, half, capacity}});
 }

@@ -84,7 +84,7 @@ struct Products {
     const float* gain;  // without one there is no RMSNorm
     const Stored* weights;
     const float* scale;  // for each output of int8 weights, or missing
-    int inputs;
+    int inputs, outputs;
 
     // This warp's share of outputs `first` and `second`, for the `rows` rows from `row0` on.
     INLINE void sum(Tile& tile, int first, int second, int row0, int rows) const {
@@ -123,7 +123,6 @@ struct Products {
             }
         }
         sums.store(tile, rows);
-        squares = sum_of_four_lanes(squares);
-        if (threadIdx.x % 4 == 0) tile.squares[g] = squares;
+        tile.set_squares(squares);
     }
 };

@@ -143,9 +143,9 @@ extern "C" const char* emulate(void (*body)(void**), int blocks, int threads, in
 
 inline void __syncthreads() { emulator::wait(emulator::AT_BLOCK_BARRIER); }
 inline void __syncwarp() { emulator::wait(emulator::AT_WARP_BARRIER); }
-inline float __shfl_xor_sync(unsigned, float value, int bits) {
+template <class T> T __shfl_xor_sync(unsigned, T value, int bits) {
     shuffles++;
-    return emulator::exchange({value})[threadIdx.x % 32 ^ bits][0];
+    return __builtin_bit_cast(T, emulator::exchange({__builtin_bit_cast(float, value)})[threadIdx.x % 32 ^ bits][0]);
 }
 inline float* dynamic_shared() { return emulator::shared; }
 

@@ -17,8 +17,9 @@ from tests.ops.cuda.strict import DeviceArray
 
 SCALARS = {"int": np.int32, "float": np.float32}
 POINTERS = {"float": "float32", "float2": "float32", "int": "int32", "bool": "bool", "Index": "int64"}
+POINTERS |= {"double": "float64", "Byte": "uint8", "Activations": "uint8"}
 STORED = {"bfloat16": "uint16", "float16": "float16", "float32": "float32", "int8": "int8"}
-ALIGNMENT = {"float2": 8, "Weights": 16, "Stored": 16}
+ALIGNMENT = {"float2": 8, "Weights": 16, "Stored": 16, "Byte": 16, "Activations": 16}
 # A misaligned wide load is an error on the GPU, so here it traps too.
 FLAGS = ["-std=c++20", "-O1", "-ffp-contract=off", "-fno-strict-aliasing", "-U_FORTIFY_SOURCE", "-shared", "-fPIC"]
 FLAGS += ["-fsanitize=alignment", "-fno-sanitize-recover=all", "-fvisibility-inlines-hidden", "-fno-gnu-unique"]

@@ -1,7 +1,9 @@
 """Which backend a name gives, and what is said when there is no GPU to be had."""
 
+import re
 import sys
 from importlib.machinery import ModuleSpec
+from pathlib import Path
 
 import pytest
 
@@ -15,7 +17,8 @@ from tests.ops.cuda.pretend import Cupy
 
 @pytest.fixture
 def machine(monkeypatch):
-    def set_up(driver, cupy=None):
+    def set_up(driver, cupy=None, build=None):
+        monkeypatch.setattr(device, "distributions", lambda name: [name] if name == build else [])
         monkeypatch.setattr(device, "find_cupy", find_cupy)
         monkeypatch.setattr(device, "driver_version", lambda: driver)
         monkeypatch.setitem(sys.modules, "cupy", cupy)
@@ -42,8 +45,8 @@ def failing(message, kind=RuntimeError):
 LACKS = {
     "no NVIDIA driver": lambda: (None, None),
     "older than CUDA 12": lambda: (11080, None),
-    "minispec[cuda12]": lambda: (12040, None),
-    "minispec[cuda13]": lambda: (13000, None),
+    "pip install 'cupy-cuda12x[ctk]": lambda: (12040, None),
+    "pip install 'cupy-cuda13x[ctk]": lambda: (13000, None),
     "13.6.0 is older than 14": lambda: (12040, installed("13.6.0")),
     "cudaErrorNoDevice": lambda: (12040, installed(arange=failing("cudaErrorNoDevice: none\nmore"))),
 }
@@ -65,6 +68,25 @@ def test_asking_for_a_gpu_that_isnt_there_is_one_line_with_the_remedy(machine, n
     with pytest.raises(MinispecError, match="--backend cpu") as error:
         choose(name, None, print)
     assert reason in str(error.value) and "\n" not in str(error.value)
+
+
+def test_the_remedy_for_an_old_cupy_names_the_build_that_is_there_whatever_the_driver(machine):
+    machine(13000, installed("13.6.0"), "cupy-cuda12x")
+    with pytest.raises(MinispecError, match="pip install 'cupy-cuda12x"):
+        find_cupy()
+
+
+def test_cupy_14_for_cuda_12_is_used_as_it_is_under_a_driver_for_13(machine):
+    cupy = machine(13000, installed(), "cupy-cuda12x")
+    assert find_cupy() is cupy
+
+
+def test_nothing_tells_people_to_install_this_projects_name_from_an_index():
+    root = Path(__file__).parents[3]
+    files = [root / "README.md", *root.glob("docs/*.*"), *root.glob("minispec/**/*.py"), *root.glob("scripts/*.py")]
+    by_name = re.compile(r"""install (-\S+ )*\\?['"]?minispec(?![-/])""")
+    assert by_name.search("pip install -U 'minispec[cuda12]'")
+    assert [path.name for path in files if by_name.search(path.read_text(encoding="utf-8"))] == []
 
 
 def test_a_missing_driver_library_is_no_driver(monkeypatch):

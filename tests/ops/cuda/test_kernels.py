@@ -9,6 +9,7 @@ import minispec
 from minispec.auto.tree import Tree
 from minispec.common.errors import MinispecError
 from minispec.model.cache import CHUNK, GROWTH, Reader
+from minispec.ops.arrays import Rows
 from minispec.ops.backend import Ops
 from minispec.ops.choose import choose
 from tests.support import BFLOAT16, TINY_DRAFT, TINY_TARGET, host, random_model
@@ -71,6 +72,19 @@ def test_a_long_text_has_the_same_bits_in_chunks_in_one_pass_and_across_a_growin
     reader = Reader(model)
     for end in (1, 2, GROWTH - 40, GROWTH - 39, GROWTH + 1, GROWTH + 2, len(TEXT)):
         assert np.array_equal(host(reader.score(TEXT[:end]))[0], at_once[end - 1])
+
+
+@pytest.mark.parametrize("start", [250, 2047, 4200])
+def test_attention_matches_where_a_text_takes_several_blocks_and_several_turns(cuda, start):
+    rng, plain = np.random.default_rng(start), Ops()
+    slots, ones = np.arange(start + 9, dtype=np.int32), np.ones((start + 9, 2), np.float32)
+    qkv, results = rng.standard_normal((len(slots), 16), np.float32) * 2, []
+    for ops in (plain, cuda):
+        text = Rows(*map(ops.xp.asarray, (slots, slots, np.tri(9, dtype=bool), ones, 0 * ones)))
+        kv = ops.new_kv(1, len(slots), 4)
+        q = ops.rope_and_store(ops.xp.asarray(qkv), text, kv)
+        results.append(host(ops.attention(q[start:], text._replace(slots=text.slots[start:]), kv)))
+    np.testing.assert_allclose(*results, rtol=1e-4, atol=1e-5)
 
 
 def test_logits_outlast_the_next_replay(cuda):

@@ -6,21 +6,22 @@ import re
 import numpy as np
 import pytest
 
-from minispec.ops.cuda.backend import ATTENTION, ROWWISE, WEIGHT_TYPE
-from minispec.ops.cuda.kernels import Program
+from minispec.ops.cuda.backend import ATTENTION, LINEAR, ROUNDED_LINEAR, ROUNDING, ROWWISE, TOP, WEIGHT_TYPE
 from tests.ops.cuda import strict
 from tests.ops.cuda.emulator import signatures
 
 pytestmark = pytest.mark.toolchain
 
 TYPES = WEIGHT_TYPE.values()
-PROGRAMS = [ATTENTION, *(ROWWISE._replace(weights=weights) for weights in TYPES)]
-PROGRAMS += [Program("tile products linear", weights, ragged) for weights in TYPES for ragged in (False, True)]
+SMALL = [ATTENTION, TOP, ROUNDED_LINEAR, *(ROWWISE._replace(weights=weights) for weights in TYPES)]
+SMALL += [ROUNDING._replace(weights=weights) for weights in TYPES if weights != "int8"]
+LINEARS = [LINEAR._replace(weights=weights) for weights in TYPES]
+BUILDS = [(program, architecture) for program in SMALL + LINEARS for architecture in (75, 80, 90)]
+BUILDS += [(program._replace(ragged=True), (75, 90)[i % 2]) for i, program in enumerate(LINEARS)]  # slow, and rare
 CUPYS_OPTIONS = ["-ftz=true", "--device-as-default-execution-space"]  # which RawModule adds to ours
 
 
-@pytest.mark.parametrize("architecture", [75, 80, 90])
-@pytest.mark.parametrize("program", PROGRAMS, ids=lambda program: "-".join(map(str, program)))
+@pytest.mark.parametrize(("program", "architecture"), BUILDS, ids=[f"{list(p)}-sm_{sm}" for p, sm in BUILDS])
 def test_every_kernel_compiles_with_nvrtc_and_usual_shapes_spill_nothing(program, architecture):
     from cupy_backends.cuda.libs import nvrtc
 
@@ -33,7 +34,7 @@ def test_every_kernel_compiles_with_nvrtc_and_usual_shapes_spill_nothing(program
         nvrtc.destroyProgram(compiler)
     assert set(re.findall(r"entry function '(\w+)'", log)) == set(signatures(program.source()))
     assert "warning" not in log
-    assert program == ATTENTION or "bytes smem" not in log  # a block of the linear kernel takes only what it needs
+    assert program in (ATTENTION, TOP) or "bytes smem" not in log  # a block of the linear kernel takes only what it needs
     assert program.ragged or set(re.findall(r"(\d+) bytes spill", log)) == {"0"}
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from minispec.common.errors import MinispecError
 from minispec.model.cache import Reader
 from minispec.ops.cuda.backend import SPLITS, CudaOps
 from tests.ops.cuda.pretend import Cupy
@@ -90,3 +91,21 @@ def test_a_path_is_kept_in_layers_of_any_capacity(cupy):
     for keys, values in cache:
         assert host(keys.sum(axis=(0, 1, 3)))[:8].tolist() == [0, 0, 0, 8, 0, 8, 0, 0]
         assert host(values.sum(axis=(0, 2, 3)))[:8].tolist() == [0, 0, 0, 16, 0, 16, 0, 0]
+
+
+def test_the_pool_doesnt_keep_outgrown_caches(cupy):
+    reader = Reader(random_model(CudaOps(cupy), layers=4, **NARROW))
+    for slots in range(100, 4096, 256):
+        reader.reserve(slots)
+        reader.score([slots % 100])  # a graph, which points into the cache
+    cache_bytes = 4 * 2 * 4096 * 8 * 4
+    assert cache_bytes < cupy.pool.peak < 1.4 * cache_bytes
+
+
+def test_running_out_of_memory_while_the_cache_grows_leaves_a_reader_that_works(cupy):
+    reader, text = Reader(random_model(CudaOps(cupy), layers=4, **NARROW)), [1, 2, 3]
+    before = host(reader.score(text))
+    cupy.pool.limit = cupy.pool.used + 150_000  # two layers of 1,024 slots fit, and a third doesn't
+    with pytest.raises((MemoryError, MinispecError)):
+        reader.reserve(1000)
+    assert np.array_equal(host(reader.score(text)), before)
