@@ -7,7 +7,19 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 # Only what is listed may be used, and test_real_cupy.py checks that CuPy has all of it.
 FUNCTIONS = {
-    *("abs", "absolute", "add", "all", "any", "arange", "argmax", "argpartition", "argsort", "asarray", "ascontiguousarray"),
+    *(
+        "abs",
+        "absolute",
+        "add",
+        "all",
+        "any",
+        "arange",
+        "argmax",
+        "argpartition",
+        "argsort",
+        "asarray",
+        "ascontiguousarray",
+    ),
     *("bitwise_and", "bitwise_or", "concatenate", "copyto", "cumsum", "divide", "equal", "exp", "flatnonzero"),
     *("greater", "greater_equal", "invert", "isfinite", "less", "less_equal", "log", "matmul", "maximum", "minimum"),
     *("multiply", "negative", "nonzero", "not_equal", "rint", "sort", "split", "sqrt", "stack", "subtract", "sum"),

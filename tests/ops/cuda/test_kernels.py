@@ -12,6 +12,7 @@ from minispec.model.cache import CHUNK, GROWTH, Reader
 from minispec.ops.arrays import Rows
 from minispec.ops.backend import Ops
 from minispec.ops.choose import choose
+from minispec.ops.int8 import quantise
 from tests.support import BFLOAT16, TINY_DRAFT, TINY_TARGET, host, random_model
 
 pytestmark = pytest.mark.kernels
@@ -24,6 +25,12 @@ NARROW = {"hidden": 8, "mlp": 8, "layers": 1, "heads": 1, "kv_heads": 1, "head_d
 @pytest.fixture(scope="module")
 def cuda():
     return choose("cuda", None, print)
+
+
+class Int8Ops(Ops):
+    def pack(self, weight, bias=None, int8=False):
+        steps, scale = quantise(weight)
+        return super().pack(steps * scale[:, None], bias)
 
 
 def tree_paths(tree):
@@ -53,12 +60,11 @@ def test_linear_matches_where_warps_take_many_turns_or_none(cuda, inputs, output
         (np.float32, False, EVEN),
     ],
 )
-def test_fused_passes_match_the_cpu_and_a_tree_has_the_bits_of_its_paths(cuda, dtype, int8, shape):
+def test_fused_passes_match_the_array_code_and_a_tree_has_the_bits_of_its_paths(cuda, dtype, int8, shape):
     model, text, tree = random_model(cuda, dtype, int8=int8, **shape), TEXT[:30], Tree(TEXT[:5], [-1, 0, 0, 2, 3])
     reader = Reader(model)
-    reference = Reader(random_model(choose("cpu", 1, print) if int8 else Ops(), dtype, int8=int8, **shape))
-    tolerance = 5e-3 if int8 else 2e-4  # the CPU's int8 kernel may round x too
-    np.testing.assert_allclose(host(reader.score(text, 2)), reference.score(text, 2), atol=tolerance)
+    reference = Reader(random_model(Int8Ops() if int8 else Ops(), dtype, **shape))
+    np.testing.assert_allclose(host(reader.score(text, 2)), reference.score(text, 2), atol=2e-4)
     for logits, path in zip(host(tree.score(reader)), tree_paths(tree), strict=True):
         reader.roll_back(len(text))
         assert np.array_equal(logits, host(reader.score(text + path))[0])

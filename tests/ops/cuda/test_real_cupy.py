@@ -34,7 +34,9 @@ def test_every_kernel_compiles_with_nvrtc_and_usual_shapes_spill_nothing(program
         nvrtc.destroyProgram(compiler)
     assert set(re.findall(r"entry function '(\w+)'", log)) == set(signatures(program.source()))
     assert "warning" not in log
-    assert program in (ATTENTION, TOP) or "bytes smem" not in log  # a block of the linear kernel takes only what it needs
+    assert (
+        program in (ATTENTION, TOP) or "bytes smem" not in log
+    )  # a block of the linear kernel takes only what it needs
     assert program.ragged or set(re.findall(r"(\d+) bytes spill", log)) == {"0"}
 
 
