@@ -1,14 +1,13 @@
-"""`minispec bench` with other decoders, and `auto` with a technique removed, on the same weights and threads.
+"""`minispec bench` with other decoders, greedy, on the same weights and threads.
 
     python scripts/bench_peers.py --prompts FILE --llama-cpp BUILD/bin --gguf FOLDER plain auto llama:q8_0
 
-The first method is the baseline. Besides those of `minispec bench`:
+The first method is the baseline. Besides those of `minispec bench --json`:
 
     llama:f16, llama:q8_0, llama:q4_0    llama.cpp, plain, on FOLDER/target-TYPE.gguf
     llama-spec:N:P[:TYPES]               the f16 target with FOLDER/draft-q8_0.gguf: at most N guesses, of
                                          probability P or more, by llama.cpp's --spec-type TYPES
     transformers:DTYPE, assisted:DTYPE   transformers' generate, without and with the draft
-    auto-without:TECHNIQUE               int8, lookup, runners-up, companions or window
 """
 
 import json
@@ -16,44 +15,88 @@ import socket
 import subprocess
 import time
 import urllib.request
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
-from unittest.mock import patch
 
 from typer import Argument, Option
 
-from minispec.auto.costs import calibrate
-from minispec.cli.bench import compare
-from minispec.cli.flags import Json, ModelFlags, command
+from minispec.cli.bench import time_and_print
+from minispec.cli.flags import Json, ModelFlags, check_entries, command
 from minispec.cli.terminal import new_app, note, run
 from minispec.common.errors import MinispecError
-from minispec.engine.generation import Workspace
 from minispec.engine.options import Options
 from minispec.engine.pair import Pair
-from minispec.engine.prompt_file import read_prompts
-from minispec.lab.measure.bench import METHODS, Method, Timing, our_method
-from minispec.model.cache import Reader
+from minispec.engine.prompt_file import Entry, read_prompts
+from minispec.lab.measure.bench import chosen_methods
+from minispec.lab.measure.harness import Method, OurMethod, timed_workspace, warm_up
+from minispec.lab.results import Run
 from minispec.model.hub import locate
 from minispec.ops.choose import default_threads
 
-Encode = Callable[[str], list[int]]
-REMOVALS: dict[str, dict[str, Any]] = {
-    "int8": {},
-    "lookup": {"minispec.auto.guesses.longest_match": lambda text: (0, 0)},
-    "runners-up": {"minispec.auto.odds.OFFERS": 1},
-    "companions": {"minispec.auto.guesses.WORTH_A_ROW": 1.0},
-    "window": {"minispec.auto.window.Window.view": lambda self, text, affordable: text},
-}
+# From a prompt's ids and a number of tokens: the tokens, the seconds to the first, and the seconds after it.
+Complete = Callable[[list[int], int], tuple[list[int], float, float]]
 
 
-def timing(tokens: list[int], first: float, later: float) -> Timing:
-    return Timing(tokens, first, (len(tokens) - 1) / later if len(tokens) > 1 else None, {})
+@dataclass
+class Peer:
+    """Another program's decoder, as a method of the harness."""
+
+    name: str
+    complete: Complete
+    pair: Pair
+    options: Options
+
+    def run(self, entry: Entry) -> Run:
+        tokens, first, later = self.complete(self.pair.encode(*entry.request(self.options)), self.options.max_tokens)
+        return Run(
+            method=self.name,
+            tokens=tokens,
+            seconds=[first, later],
+            delivered=[1, len(tokens) - 1] if later else [len(tokens), 0],
+            reused_tokens=0,
+            rounds=None,
+            drafted=None,
+            examined=0,
+            accepted=0,
+            accepted_from={},
+            guess_seconds=None,
+            scoring_seconds=None,
+        )
 
 
-def llama_cpp(stack: ExitStack, arguments: list[str], encode: Encode, max_tokens: int) -> Method:
+@dataclass(frozen=True)
+class PeerFlags:
+    llama: Annotated[Path, Option("--llama-cpp", metavar="FOLDER", help="Holds llama-server.")] = Path()
+    gguf: Annotated[Path, Option(metavar="FOLDER", help="Holds target-TYPE.gguf and draft-q8_0.gguf.")] = Path()
+
+    def open(
+        self, name: str, stack: ExitStack, pair: Pair, entries: Sequence[Entry], options: Options, threads: int | None
+    ) -> Peer:
+        """A peer that is loaded and warmed up. A server runs until `stack` is closed."""
+        threads = threads or default_threads()
+        context = max(len(pair.encode(*entry.request(options))) for entry in entries) + options.max_tokens + 64
+        program = str((self.llama / "llama-server").absolute())
+        server = [program, "--threads", str(threads), "--ctx-size", str(context), "--model"]
+        match name.split(":"):
+            case ["llama", kind]:
+                complete = llama_cpp(stack, [*server, str(self.gguf / f"target-{kind}.gguf")])
+            case ["llama-spec", most, least, *types]:
+                models = [str(self.gguf / "target-f16.gguf"), "--model-draft", str(self.gguf / "draft-q8_0.gguf")]
+                drafting = ["--spec-draft-n-max", most, "--spec-draft-p-min", least]
+                complete = llama_cpp(stack, [*server, *models, *drafting, "--spec-type", *(types or ["draft-simple"])])
+            case ["transformers" | "assisted" as kind, dtype]:
+                complete = transformers(pair, dtype, kind == "assisted", threads)
+            case _:
+                raise MinispecError(f"there is no method {name!r}; bench_peers.py --help lists them")
+        complete(pair.encode("Hello", options), 8)
+        return Peer(name, complete, pair, options)
+
+
+def llama_cpp(stack: ExitStack, arguments: list[str]) -> Complete:
     """A llama-server of our own on the loopback address, timed by its own clock."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
@@ -62,19 +105,18 @@ def llama_cpp(stack: ExitStack, arguments: list[str], encode: Encode, max_tokens
     stack.callback(server.terminate)
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
-    def complete(ids: list[int], count: int) -> Timing:
+    def complete(ids: list[int], count: int) -> tuple[list[int], float, float]:
         body = {"prompt": ids, "n_predict": count, "temperature": 0, "cache_prompt": False, "return_tokens": True}
         with opener.open(f"http://127.0.0.1:{port}/completion", json.dumps(body).encode()) as response:
             reply = json.load(response)
-        return timing(reply["tokens"], reply["timings"]["prompt_ms"] / 1e3, reply["timings"]["predicted_ms"] / 1e3)
+        return reply["tokens"], reply["timings"]["prompt_ms"] / 1e3, reply["timings"]["predicted_ms"] / 1e3
 
-    for _ in range(300):
+    for _ in range(600):
         if server.poll() is not None:
             break
-        with suppress(OSError):  # still loading
-            complete(encode("Hello"), 8)
-            return lambda prompt: complete(encode(prompt), max_tokens)
-        time.sleep(1)
+        with suppress(OSError), opener.open(f"http://127.0.0.1:{port}/health"):  # an error while it is loading
+            return complete
+        time.sleep(0.5)
     raise MinispecError(f"llama.cpp didn't start; try it by hand: {' '.join(arguments)}")
 
 
@@ -89,46 +131,28 @@ class Stopwatch:
     """A streamer for `generate`, which hands it the prompt and then each round's tokens."""
 
     def __init__(self) -> None:
-        self.marks: list[tuple[float, int]] = []
+        self.marks: list[float] = []
 
     def put(self, tokens: Any) -> None:
-        self.marks.append((time.perf_counter(), tokens.numel()))
+        self.marks.append(time.perf_counter())
 
     def end(self) -> None:
         pass
 
 
-def transformers(pair: Pair, dtype: str, assisted: bool, threads: int, encode: Encode, max_tokens: int) -> Method:
+def transformers(pair: Pair, dtype: str, assisted: bool, threads: int) -> Complete:
     import torch
 
     torch.set_num_threads(threads)
     target = torch_model(pair.target_name, dtype)
     draft = torch_model(pair.require_draft()[0], dtype) if assisted else None
 
-    def complete(ids: list[int], count: int) -> Timing:
+    def complete(ids: list[int], count: int) -> tuple[list[int], float, float]:
         watch, start, batch = Stopwatch(), time.perf_counter(), torch.tensor([ids])
         options = {"max_new_tokens": count, "do_sample": False, "attention_mask": torch.ones_like(batch)}
         tokens = target.generate(batch, assistant_model=draft, streamer=watch, **options)[0, len(ids) :].tolist()
         # An assisted first round yields several tokens. All count as decoded, at no cost: that favours it.
-        first, last = watch.marks[1][0], watch.marks[-1][0]
-        return timing(tokens, first - start, last - first) if last > first else Timing(tokens, first - start, None, {})
-
-    complete(encode("Hello"), 8)
-    return lambda prompt: complete(encode(prompt), max_tokens)
-
-
-def auto_without(technique: str, workspace: Workspace, options: Options) -> Method:
-    if technique == "int8":
-        pair = workspace.pair
-        workspace = Workspace(pair, lambda: calibrate(pair.target, pair.draft, pair.tokenizer))
-        workspace.draft = Reader(pair.draft)
-    auto = our_method(workspace, options, "auto")
-
-    def complete(prompt: str) -> Timing:
-        with ExitStack() as stack:
-            for name, replacement in REMOVALS[technique].items():
-                stack.enter_context(patch(name, replacement))
-            return auto(prompt)
+        return tokens, watch.marks[1] - start, watch.marks[-1] - watch.marks[1]
 
     return complete
 
@@ -137,39 +161,21 @@ def peers(
     names: Annotated[list[str], Argument(metavar="METHOD...")],
     prompts: Annotated[Path, Option(metavar="FILE")],
     models: ModelFlags,
-    llama: Annotated[Path, Option("--llama-cpp", metavar="FOLDER", help="Holds llama-server.")] = Path(),
-    gguf: Annotated[Path, Option(metavar="FOLDER")] = Path(),
+    others: PeerFlags,
     max_tokens: int = 96,
     as_json: Json = False,
 ) -> None:
     entries, options, pair = read_prompts(prompts), Options(max_tokens=max_tokens), models.open()
-    workspace, threads = Workspace(pair), models.threads or default_threads()
-
-    def encode(prompt: str) -> list[int]:
-        return pair.encode(prompt, options)
-
-    context = max(len(encode(entry.prompt)) for entry in entries) + max_tokens + 64
-    server = [str(llama / "llama-server"), "--threads", str(threads), "--ctx-size", str(context), "--model"]
-
-    def method(stack: ExitStack, name: str) -> Method:
-        match name.split(":"):
-            case [ours] if ours in METHODS:
-                return our_method(workspace, options, ours)
-            case ["auto-without", technique] if technique in REMOVALS:
-                return auto_without(technique, workspace, options)
-            case ["llama", kind]:
-                return llama_cpp(stack, [*server, str(gguf / f"target-{kind}.gguf")], encode, max_tokens)
-            case ["llama-spec", most, least, *types]:
-                models = [str(gguf / "target-f16.gguf"), "--model-draft", str(gguf / "draft-q8_0.gguf")]
-                drafting = ["--spec-draft-n-max", most, "--spec-draft-p-min", least]
-                kind_flags = ["--spec-type", *(types or ["draft-simple"])]
-                return llama_cpp(stack, [*server, *models, *drafting, *kind_flags], encode, max_tokens)
-            case ["transformers" | "assisted" as kind, dtype]:
-                return transformers(pair, dtype, kind == "assisted", threads, encode, max_tokens)
-        raise MinispecError(f"there is no method {name!r}; --help lists them")
-
+    check_entries(pair, entries, options)
+    workspace, known = timed_workspace(pair), chosen_methods(pair, options)
+    ours = {name: OurMethod(name, workspace, known[name]) for name in names if name in known}
+    if ours:
+        warm_up(ours, entries, strict=True)
     with ExitStack() as stack:
-        compare(pair, {name: method(stack, name) for name in names}, entries, options, as_json)
+        methods: dict[str, Method] = {
+            name: ours.get(name) or others.open(name, stack, pair, entries, options, models.threads) for name in names
+        }
+        time_and_print(pair, methods, entries, options, as_json)
 
 
 if __name__ == "__main__":

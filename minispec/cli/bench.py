@@ -9,12 +9,13 @@ from typer import Option
 
 from minispec.cli.flags import DecodeFlags, Json, ModelFlags, PromptsFile, check_entries
 from minispec.cli.terminal import note, printable
+from minispec.engine.methods import FIXED_K
 from minispec.engine.options import Options, check_count
 from minispec.engine.prompt_file import Entry, read_prompts
 
 if TYPE_CHECKING:
     from minispec.engine.pair import Pair
-    from minispec.lab.measure.bench import Method, Trial
+    from minispec.lab.measure.harness import Method
 
 
 def bench(
@@ -24,89 +25,83 @@ def bench(
     repeats: Annotated[int, Option(metavar="N", help="Times to go through the prompts.")] = 1,
     as_json: Json = False,
 ) -> None:
-    """Time every method against plain decoding, by task, at 96 tokens. --drafter and --verifier narrow it down."""
+    """Time every method against plain decoding, by task, at 96 tokens.
+
+    A built-in --drafter or --verifier narrows the table down. One of your own, as module:name, is added to it.
+    """
     options = decoding.options(max_tokens=96, seed=0)
     check_count("repeats", repeats)
     entries = None if prompts is None else read_prompts(prompts)
-    from minispec.engine.generation import Workspace
-    from minispec.lab.measure.bench import our_method
+    from minispec.lab.measure.bench import chosen_methods
+    from minispec.lab.measure.harness import SELF_DRAFT, OurMethod, timed_workspace, warm_up
     from minispec.lab.measure.plan import own_prompts
 
     pair = models.open()
     entries = entries or own_prompts(pair, options)
     check_entries(pair, entries, options)
-    workspace = Workspace(pair)
-    methods = {name: our_method(workspace, options, name) for name in _chosen(pair, options)}
-    compare(pair, methods, entries * repeats, options, as_json)
-
-
-def _chosen(pair: "Pair", options: Options) -> list[str]:
-    from minispec.lab.measure.bench import METHODS
-
-    if options.drafter == "model":
+    if options.drafter == FIXED_K:
         pair.require_draft()
-    return [
-        name
-        for name, (drafter, verifier) in METHODS.items()
-        if name == "plain"
-        or (
-            options.drafter in (None, drafter)
-            and options.verifier in (None, verifier)
-            and (drafter != "model" or pair.draft_name is not None)
-        )
-    ]
+    workspace = timed_workspace(pair)
+    methods = {name: OurMethod(name, workspace, own) for name, own in chosen_methods(pair, options).items()}
+    for line in warm_up(methods, entries, strict=options.drafter == SELF_DRAFT):
+        note(line)
+    time_and_print(pair, methods, entries * repeats, options, as_json)
 
 
-def compare(
+def time_and_print(
     pair: "Pair", methods: Mapping[str, "Method"], entries: Sequence[Entry], options: Options, as_json: bool
 ) -> None:
     """Run the methods side by side, and print how each did against the first. Ctrl-C prints what is finished."""
     from rich.console import Console
     from rich.progress import track
 
-    from minispec.lab.measure.bench import summary, trials
+    from minispec.lab.measure.bench import fixed_k_described, summary, trial_as_json
+    from minispec.lab.measure.harness import run_trials
     from minispec.lab.measure.machine import describe
 
-    done: list[Trial] = []
+    done, names, trials = [], list(methods), run_trials(pair, methods, entries, options)
     try:
-        for trial in track(
-            trials(methods, entries), "Timing", len(entries), console=Console(stderr=True), transient=True
-        ):
+        for trial in track(trials, "Timing", len(entries), console=Console(stderr=True), transient=True):
             done.append(trial)
     finally:
-        if done:
-            rows = summary(done, baseline=next(iter(methods)))
-            if as_json:
-                setup = {"target": pair.target_name, "draft": pair.draft_name, "options": asdict(options)}
-                print(
-                    json.dumps(
-                        {**setup, "machine": describe(pair), "summary": rows, "trials": [asdict(t) for t in done]}
-                    )
-                )
-            else:
-                _print_table(rows)
+        if done and as_json:
+            setup = {"target": pair.target_name, "draft": pair.draft_name, "options": asdict(options)}
+            results = {"summary": summary(done, names), "trials": [trial_as_json(trial, names) for trial in done]}
+            print(json.dumps({**setup, "machine": describe(pair), **results}))
+        elif done:
+            _print_table(summary(done, names))
+            note("Speeds are geometric means, after the first token. The range runs from the worst prompt to the best.")
+            if any(name.partition("+")[0] == FIXED_K for name in names):
+                note(f"--drafter model is {fixed_k_described(pair, options)}.")
 
 
 def _print_table(rows: list[dict[str, Any]]) -> None:
     from rich import box
     from rich.console import Console
-    from rich.table import Table
+    from rich.table import Column, Table
     from rich.text import Text
 
-    table = Table("task", "method", "tokens/s", "speed-up", "range", "same text", box=box.SIMPLE_HEAD, show_edge=False)
+    from minispec.lab.measure.bench import title
+
+    def shown(value: float | None, form: str = "{:.2f}") -> str:
+        return "–" if value is None else form.format(value)
+
+    # Tasks head their sections, rather than fill a column, so that the table fits 80 columns.
+    heads = ("tokens/s", "speed-up", "range", "α", "tokens\na round", "same\ntext")
+    columns = Column("method", overflow="fold"), *(Column(head, justify="right", no_wrap=True) for head in heads)
+    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True)
     for row in rows:
-        first = row["method"] == rows[0]["method"]
-        if first:
+        baseline = row["method"] == rows[0]["method"]
+        if baseline:
             table.add_section()
-        task = Text("all tasks", "bold") if row["task"] is None else Text(printable(row["task"]))
-        speed = ["–", "–", "–"]
-        if row["speedup"] is not None:
-            speed = [
-                f"{row['tokens_per_s']:.1f}",
-                f"{row['speedup']:.2f}×",
-                f"{row['speedup_min']:.2f}–{row['speedup_max']:.2f}",
-            ]
-        compared = ["", "", ""] if first else [*speed[1:], f"{row['same_text']}/{row['runs']}"]
-        table.add_row(task if first else "", row["method"], speed[0], *compared)
+            table.add_row(Text("all tasks" if row["task"] is None else printable(row["task"]), "bold"))
+        compared = [
+            shown(row["speedup"], "{:.2f}×"),
+            "–" if row["speedup"] is None else f"{row['speedup_min']:.2f}–{row['speedup_max']:.2f}",
+            shown(row["acceptance_rate"]),
+            shown(row["tokens_per_round"]),
+            f"{row['same_text']}/{row['runs']}",
+        ]
+        name = Text(f"  {printable(title(row['method']))}")
+        table.add_row(name, shown(row["tokens_per_s"], "{:.1f}"), *([] if baseline else compared))
     Console().print(table)
-    note("Geometric means of the speed after the first token. The range runs from the worst run to the best.")

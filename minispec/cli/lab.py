@@ -6,17 +6,18 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
-from typing import Annotated, cast
+from typing import Annotated
 
 from typer import Option
 
 from minispec.cli.flags import DecodeFlags, ModelFlags, PromptsFile, check_entries
 from minispec.cli.terminal import note
 from minispec.common.errors import MinispecError
-from minispec.common.files import fields_of, read_json
+from minispec.common.files import fields_of
+from minispec.engine.methods import DRAFTERS, RULES
 from minispec.engine.prompt_file import read_prompts
 from minispec.lab.folder import PAGE, RESULTS, Folder
-from minispec.lab.results import Results
+from minispec.lab.results_file import read_results
 
 LARGEST_K = 16  # a heat map with more columns can't be read
 
@@ -31,8 +32,8 @@ def lab(
 ) -> None:
     """Run the lab's experiments, and write a report with charts.
 
-    K runs from 1 to 10 for speed, and is -k elsewhere. Every drafter and rule is compared, so --drafter and
-    --verifier don't apply.
+    K runs from 1 to 10 for speed, and is -k elsewhere. Every built-in drafter and rule is compared. --drafter and
+    --verifier add one of your own, as module:name.
     """
     if redraw:
         if quick or prompts or models != ModelFlags() or decoding != DecodeFlags():
@@ -40,8 +41,11 @@ def lab(
         with fields_of(out / RESULTS):
             _draw(out)
         return
-    if decoding.drafter is not None or decoding.verifier is not None:
-        raise MinispecError("the lab compares every drafter and rule itself; leave out --drafter and --verifier")
+    if decoding.drafter in DRAFTERS or decoding.verifier in RULES:
+        raise MinispecError(
+            "the lab compares every built-in drafter and rule itself; --drafter and --verifier add your own, "
+            "as module:name"
+        )
     if models.target is not None and models.draft is None:
         raise MinispecError("the lab needs a draft model: give --draft with --target")
     if decoding.k is not None and decoding.k > LARGEST_K:
@@ -78,13 +82,15 @@ def _measure(models: ModelFlags, decoding: DecodeFlags, prompts: Path | None, ou
 
 
 def _draw(out: Path) -> None:
-    results = cast(Results, read_json(out / RESULTS))
+    results = read_results(out / RESULTS)
     folder = Folder(out)
     from minispec.lab.report.page import render
 
     report = render(results)
     for name, content in report.files.items():
         folder.write(name, content)
+    if report.warning:
+        note(report.warning)
     for finding in report.findings:
         note(f"- {finding}")
     note(f"The {'' if results['finished'] else 'unfinished '}report is {out / PAGE}")

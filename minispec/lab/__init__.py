@@ -1,1 +1,1 @@
-"""Experiments, the audit and the benchmark: everything that measures the decoders."""
+"""The lab's experiments and the benchmark: `measure/` takes the numbers, and `report/` draws them."""

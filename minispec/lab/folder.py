@@ -1,4 +1,4 @@
-"""The folder that a report goes to. No file in it is ever half written, and the last report isn't lost."""
+"""The folder that a report goes to. No file in it is ever half written, and the last finished report isn't lost."""
 
 import json
 import tempfile
@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from minispec.common.errors import MinispecError
+from minispec.common.files import read_json
 from minispec.lab.results import Results
 
 RESULTS = "results.json"
@@ -52,6 +53,10 @@ class Folder:
         if not earlier:
             return
         with self._writing():
+            if _finished(previous) and not _finished(self.path):  # an interrupted run never displaces a finished one
+                for name in earlier:
+                    (self.path / name).unlink()
+                return
             previous.mkdir(exist_ok=True)
             for name in FILES:
                 if name in earlier:
@@ -68,3 +73,10 @@ class Folder:
                 "a file is in the way" if isinstance(error, FileExistsError | NotADirectoryError) else error.strerror
             )
             raise MinispecError(f"can't write the report to {self.path}: {cause}; choose another --out") from None
+
+
+def _finished(folder: Path) -> bool:
+    try:
+        return bool(read_json(folder / RESULTS).get("finished"))
+    except MinispecError:  # absent or unreadable
+        return False

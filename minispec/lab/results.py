@@ -1,7 +1,10 @@
-"""The shape of results.json: raw measurements, from which alone the report is drawn."""
+"""The shape of results.json: raw measurements, from which alone the report is drawn. Times are in seconds."""
 
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
+VERSION = 2  # a file with no version is version 1
+
+# The names of the timed runs. A drafter or a rule of the user's own goes by its module:name.
 PLAIN = "plain"
 BLOCK = "block verification"
 LOOKUP = "lookup"
@@ -9,41 +12,45 @@ AUTO = "auto"
 
 STORED = "draft as stored"
 INT8 = "int8 draft"
+SELF = "self-draft"
 HALVED = "half of the draft's layers"
 ITSELF = "the target itself"
 
 
-def lab_method(k: int) -> str:
-    """The name of the lab's method: the stored draft and the token rule."""
+def fixed_k(k: int) -> str:
+    """The name of a run at a fixed K, with the draft as stored and the token rule."""
     return f"K = {k}"
 
 
 class Run(TypedDict):
-    """One timed completion. The lists have an item for the pass over the prompt, then one for each round."""
+    """One timed completion. The counts are those of `Stats`."""
 
     method: str
-    seconds: list[float]
-    delivered: list[int]  # tokens that became part of the text
-    decided: list[int]  # the same, but for a last round that ran past the end of the text
-    accepted: int
-    examined: int
-    accepted_from: dict[str, int]
     tokens: list[int]
+    seconds: list[float]  # of the prefill, then of each round
+    delivered: list[int]  # the tokens that each of those added to the text
+    reused_tokens: int  # of the prompt, which the target had in its cache already
+    rounds: int | None  # None for another program's decoder, which doesn't say
+    drafted: int | None
+    examined: int
+    accepted: int
+    accepted_from: dict[str, int]
+    # Where the rounds' time went, for r and v. None for plain decoding and auto, which have no fixed K.
+    guess_seconds: float | None  # drafting one guess
+    scoring_seconds: float | None  # scoring and verifying a round's guesses
 
 
 class Trial(TypedDict):
-    """Every method on one prompt, and what passes cost just before."""
+    """Every method on one prompt."""
 
     task: str
     prompt: str
     prompt_tokens: int
-    target_seconds: list[float]  # for 1, 2, … rows
-    draft_seconds: dict[str, float]  # for a step of each draft
     runs: list[Run]
 
 
 class Sample(TypedDict):
-    """One untimed completion by the lab's method."""
+    """One untimed completion at a fixed K."""
 
     task: str
     prompt: str
@@ -63,7 +70,7 @@ class Frequencies(TypedDict):
     tokens: list[str]
     p: list[float]
     q: list[float]
-    counts: dict[str, list[int]]  # by "lab", "wrong" and "draft"
+    counts: dict[str, list[int]]  # by "lab" (the token rule), "wrong", "draft" and the user's own rule
 
 
 class RowCosts(TypedDict):
@@ -73,16 +80,35 @@ class RowCosts(TypedDict):
     tuned: bool
     layers: int
     weights: int
-    seconds: list[float]  # for 1, 2, … rows
+    seconds: list[float]  # of a pass over 1, 2, … tokens
+
+
+class Settings(TypedDict):
+    """Those that the report needs. The file has the rest of the options and sizes too, which the page only lists."""
+
+    target: str
+    draft: str
+    k: int
+    ks: list[int]
+    temperature: float
+    timed_tokens: int
+    drafter: str | None  # the user's own, as module:name
+    verifier: str | None
 
 
 class Results(TypedDict):
+    version: int
     finished: bool
     seconds: float
-    settings: dict[str, Any]
+    settings: Settings
     machine: dict[str, Any]
     left_out: list[str]
     trials: list[Trial]
     samples: list[Sample]
     frequencies: Frequencies | None
     row_costs: list[RowCosts]
+
+
+def own_methods(results: Results, *kinds: Literal["drafter", "verifier"]) -> list[str]:
+    """The names of the user's own runs, of these kinds."""
+    return [name for kind in kinds if (name := results["settings"][kind]) is not None]

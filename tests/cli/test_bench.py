@@ -2,10 +2,15 @@ import json
 
 import pytest
 
-from minispec.engine.prompt_file import Entry
-from minispec.lab.measure.bench import METHODS, Timing, Trial, summary, trials
+from minispec.engine.methods import DRAFTERS
+from minispec.engine.options import Options
+from minispec.engine.pair import Pair, names
+from minispec.lab.measure.bench import chosen_methods
+from tests.support import TINY_DRAFT, chat_model
 
-TINY = ("bench", "--pair", "tiny", "--backend", "cpu", "--max-tokens", 10)
+TINY = ("bench", "--pair", "tiny", "--backend", "numpy", "--max-tokens", 5)
+RELEASED = ["plain", "model", "model+block", "lookup", "lookup+block", "auto"]
+OWN_DRAFTER, OWN_RULE = "minispec.draft:LookupDrafter", "minispec.block:verify_block"
 
 
 @pytest.fixture
@@ -15,33 +20,58 @@ def prompts(tmp_path):
     return path
 
 
-def test_json_covers_every_method_by_task(cli, prompts):
+def test_json_covers_every_method_by_task_with_the_released_fields(cli, prompts):
     result = json.loads(cli(*TINY, "--prompts", prompts, "--repeats", 2, "--json").out)
     rows = {(row["task"], row["method"]): (row["runs"], row["same_text"]) for row in result["summary"]}
-    runs = {"[/x]\x1b": 2, "code": 2, None: 4}
-    assert rows == {(task, method): (count, count) for task, count in runs.items() for method in METHODS}
-    assert {
-        timing["details"]["reused_tokens"] for trial in result["trials"] for timing in trial["timings"].values()
-    } == {0}
+    runs, methods = {"[/x]\x1b": 2, "code": 2, None: 4}, {*RELEASED, *DRAFTERS} - {"none"}
+    assert rows == {(task, method): (count, count) for task, count in runs.items() for method in methods}
+
+    assert set(result) == {"target", "draft", "options", "machine", "summary", "trials"}
+    [row] = [row for row in result["summary"] if (row["task"], row["method"]) == (None, "model")]
+    figures = "tokens_per_s", "speedup", "speedup_min", "speedup_max", "ttft_ratio", "worst_time_ratio"
+    assert all(row[name] > 0 for name in figures)
+    timings = [trial["timings"]["model"] for trial in result["trials"]]
+    assert set(timings[0]) == {"tokens", "ttft_s", "decode_tokens_per_s", "details"}
+    total = {name: sum(each["details"][name] for each in timings) for name in ("accepted", "examined", "rounds")}
+    assert row["acceptance_rate"] == total["accepted"] / total["examined"]
+    assert row["tokens_per_round"] == 4 * 4 / total["rounds"]
+    assert set(timings[0]["details"]) == {*total, "drafted", "acceptance_rate", "accepted_from", "reused_tokens"}
+    assert {timing["details"]["reused_tokens"] for timing in timings} == {0}
 
 
-def test_the_table_shows_the_chosen_methods_and_task_names_as_text(cli, prompts):
-    out = cli(*TINY, "--prompts", prompts, "--drafter", "lookup", "--verifier", "block").out
-    assert "[/x]\\x1b" in out
-    assert [method for method in METHODS if f" {method} " in out] == ["plain", "lookup+block"]
+def test_the_table_shows_alpha_and_task_names_as_text(cli, prompts):
+    _, out, err = cli(*TINY, "--prompts", prompts, "--drafter", "model", "--verifier", "block")
+    assert "[/x]\\x1b" in out and "α" in out and "a round" in out
+    assert out.count("fixed K+block") == 3 and "lookup" not in out and "fixed K = 5, draft as stored" in err
 
 
-def test_the_methods_take_turns_at_going_first():
-    order = []
-    list(trials({name: lambda prompt, name=name: order.append(name) for name in "abc"}, [Entry("x")] * 3))
-    assert "".join(order) == "abcbcacab"
+@pytest.mark.parametrize(
+    "asked, expected",
+    [
+        ({"drafter": "none"}, ["plain"]),
+        ({"drafter": "auto"}, ["plain", "auto"]),
+        ({"drafter": "lookup"}, ["plain", "lookup", "lookup+block"]),
+        ({"verifier": "token"}, ["plain", "model", "lookup"]),
+        ({"drafter": OWN_DRAFTER}, [*RELEASED, OWN_DRAFTER]),
+        ({"verifier": OWN_RULE}, [*RELEASED, f"model+{OWN_RULE}", f"lookup+{OWN_RULE}"]),
+        ({"drafter": "model", "verifier": OWN_RULE}, ["plain", "model", "model+block", f"model+{OWN_RULE}"]),
+    ],
+)
+def test_a_built_in_name_narrows_the_methods_and_the_users_own_adds_to_them(asked, expected):
+    methods = chosen_methods(Pair(*names("tiny"), "numpy"), Options(**asked))
+    assert {name for name in methods if not name.startswith("self")} == set(expected)
 
 
-def test_speed_ups_are_geometric_means_that_leave_out_one_token_answers():
-    def trial(plain, auto):
-        tokens = [0] * (11 if plain else 1)
-        return Trial("t", {"plain": Timing(tokens, 1.0, plain, {}), "auto": Timing(tokens, 1.5, auto, {})})
-
-    row = summary([trial(10, 20), trial(5, 40), trial(None, None)], "plain")[-1]
-    figures = [row[name] for name in ("speedup", "speedup_min", "speedup_max", "ttft_ratio", "worst_time_ratio")]
-    assert figures == pytest.approx([4, 2, 8, 1.5, 1.5])
+def test_conversations_and_the_users_drafter_are_timed_without_a_draft_model(cli, tmp_path):
+    lines = [{"messages": [{"role": "user", "content": "Hi"}]}, {"prompt": "Hi", "system": "Be brief."}]
+    (tmp_path / "p.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    flags = (
+        "--target",
+        chat_model(tmp_path / "chat", TINY_DRAFT),
+        "--prompts",
+        tmp_path / "p.jsonl",
+        "--system",
+        "Be kind.",
+    )
+    timings = json.loads(cli(*TINY, *flags, "--drafter", OWN_DRAFTER, "--json").out)["trials"][1]["timings"]
+    assert "model" not in timings and timings[OWN_DRAFTER]["tokens"] == timings["plain"]["tokens"]

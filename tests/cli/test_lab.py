@@ -1,5 +1,6 @@
 import json
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -7,7 +8,7 @@ from minispec.lab.folder import FILES
 from minispec.lab.measure import experiments
 from tests.support import TINY_TARGET
 
-QUICK = ("lab", "--pair", "tiny", "--backend", "cpu", "--quick", "--seed", 1)
+QUICK = ("lab", "--pair", "tiny", "--backend", "numpy", "--quick", "--seed", 1)
 
 
 def contents(folder):
@@ -24,12 +25,14 @@ def terminate(*_):
     signal.raise_signal(signal.SIGTERM)
 
 
+@pytest.mark.slow
 def test_a_run_writes_a_whole_report_that_can_be_drawn_again_from_its_results(cli, tmp_path):
     task = "<script>$\\frac{$ _文学 [/red]\x1b[2J" + "long " * 50 + "\ud800"
     lines = [{"task": task, "prompt": "KING:\n</pre><img src=x>\n"}, {"task": "code", "prompt": "def f(x):\n"}]
     prompts, out = tmp_path / "prompts.jsonl", tmp_path / "new" / "report"
     prompts.write_text("\n".join(map(json.dumps, lines)))
-    status, stdout, stderr = cli(*QUICK, "--prompts", prompts, "--out", out, "-k", 3, "--temperature", 0.7)
+    own = "--drafter", "minispec.draft:ModelDrafter", "--verifier", "minispec.block:verify_block"
+    status, stdout, stderr = cli(*QUICK, *own, "--prompts", prompts, "--out", out, "-k", 3, "--temperature", 0.7)
 
     files = contents(out)
     assert (status, stdout, set(files)) == (0, "", set(FILES))
@@ -41,6 +44,7 @@ def test_a_run_writes_a_whole_report_that_can_be_drawn_again_from_its_results(cl
     assert {costs["tuned"] for costs in results["row_costs"]} == {True, False}
     assert page.count("<img") == page.count('src="data:image/png') == sum(name.endswith(".png") for name in FILES)
     assert "<script" not in page and "&lt;script&gt;$\\frac{$ _文学" in page and "\x1b" not in page
+    assert page.count(f"<td>{own[1]}</td>") == 2 and f"<td>{own[3]}</td>" in page
 
     for name in set(FILES) - {"results.json"}:
         (out / name).unlink()
@@ -48,9 +52,10 @@ def test_a_run_writes_a_whole_report_that_can_be_drawn_again_from_its_results(cl
     assert contents(out) == files
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_keeps_what_it_finished_and_sets_the_last_report_aside(cli, tmp_path, monkeypatch):
     earlier = earlier_report(tmp_path)
-    monkeypatch.setattr(experiments, "survey", terminate)
+    monkeypatch.setattr(experiments, "sample_text", terminate)
     assert cli(*QUICK, "--max-tokens", 6, "--out", tmp_path).status == 130
 
     files = contents(tmp_path)
@@ -69,6 +74,7 @@ def test_a_run_that_finished_nothing_leaves_the_last_report_alone(cli, tmp_path,
     assert contents(tmp_path) == earlier
 
 
+@pytest.mark.slow
 def test_texts_that_end_with_their_first_token_still_give_a_report(cli, tmp_path):
     status, _, stderr = cli(*QUICK, "--max-tokens", 1, "--top-k", 1, "--out", tmp_path)
     assert status == 0 and "before any guess was examined" in stderr
@@ -88,6 +94,7 @@ def test_an_unwritable_out_is_refused_before_the_models_are_opened(cli, tmp_path
     [
         (["--drafter", "lookup"], "--drafter"),
         (["--verifier", "block"], "--verifier"),
+        (["--drafter", "absent:Drafter"], "absent"),
         (["--target", TINY_TARGET], "--draft"),
         (["-k", 17], "at most 16"),
         (["--system", "Be brief."], "chat template"),
@@ -100,6 +107,18 @@ def test_a_flag_that_cant_apply_is_refused_in_one_line_and_nothing_is_lost(cli, 
     status, _, stderr = cli(*QUICK, "--out", tmp_path, *flags)
     assert status == 2 and cause in stderr and stderr.count("\n") == 1
     assert contents(tmp_path) == earlier
+
+
+@pytest.mark.slow
+def test_a_noisy_run_says_so_first_in_the_terminal_and_on_the_page(cli, tmp_path):
+    results = json.loads((Path(__file__).parents[1] / "lab/released-results.json").read_text())
+    first = results["trials"][0]["runs"][0]
+    first["seconds"] = [4 * seconds for seconds in first["seconds"]]
+    (tmp_path / "results.json").write_text(json.dumps(results))
+    stderr = cli("lab", "--redraw", "--out", tmp_path).err
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert stderr.startswith("This run is too noisy to rank") and "too noisy to rank" in page.partition("</header>")[0]
+    assert "fastest" not in stderr
 
 
 def test_redrawing_blames_results_that_arent_the_labs(cli, tmp_path):

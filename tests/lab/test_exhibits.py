@@ -1,86 +1,102 @@
-"""The report's sums and sentences, on results made up so that the right answer is known."""
-
-import math
+"""The report's sentences and charts say what the numbers allow, and no more."""
 
 import pytest
 
-from minispec.lab.measure.speedups import tallies
 from minispec.lab.report.acceptance import show_acceptance
-from minispec.lab.report.charts import LONGEST_LABEL, chart_style, label
-from minispec.lab.report.latency import gaps
-from minispec.lab.report.speed import CAUSES, point, show_speed
+from minispec.lab.report.charts import chart_style, labels
+from minispec.lab.report.drafts import show_drafts
+from minispec.lab.report.latency import gaps, show_latency
+from minispec.lab.report.methods import show_methods
+from minispec.lab.report.ranking import noise_warning
+from minispec.lab.report.speed import show_speed
+from minispec.lab.results import AUTO, HALVED, ITSELF, SELF
+from tests.lab.made_up import as_predicted, results, run, trial
 
-R, V = 0.1, 1.2
-
-
-def run(method, seconds, decided, delivered=None):
-    """After a slow first token, rounds whose guesses all stay."""
-    accepted = sum(decided) - len(decided)
-    rounds = {"seconds": [9, *seconds], "decided": [1, *decided], "delivered": [1, *(delivered or decided)]}
-    return {"method": method, "accepted": accepted, "examined": accepted, **rounds}
+RUNS = as_predicted(1), as_predicted(2), as_predicted(2, AUTO)
 
 
-def trial(*runs):
-    plain = run("plain", [1] * 12, [1] * 12)
-    return {"target_seconds": [1, V, V], "draft_seconds": {"draft as stored": R}, "runs": [plain, *runs]}
-
-
-def speed(k2):
-    k1 = run("K = 1", [V + R] * 6, [2] * 6)
-    return show_speed({"trials": [trial(k1, k2)], "settings": {"ks": [1, 2]}})
-
-
-def test_runs_that_cost_what_the_formula_says_match_it_and_the_best_k_is_named():
-    exhibit = speed(run("K = 2", [V + 2 * R] * 4, [3] * 4))
-    assert exhibit.finding.startswith(f"The best K is 2: 2.1 tokens a second, {3 / 1.4:.2f}×")
+def test_rounds_that_cost_what_the_formula_says_match_it_and_the_best_k_is_named():
+    exhibit = show_speed(results(trial(*RUNS)))
+    assert exhibit.finding.startswith(f"The fastest is K = 2, at {3 / 1.4:.2f}× plain decoding. ")
     assert f"the lab's formula predicts {3 / 1.2:.2f}×" in exhibit.finding
-    assert "within 15% of the measured speed-up at every K" in exhibit.details[0]
+    assert "within 15% of the measurement at every K" in exhibit.details[-1]
 
 
-@pytest.mark.parametrize(
-    "cause, k2",
-    [
-        ("round cost", run("K = 2", [2] * 4, [3] * 4)),
-        ("round cost", run("K = 2", [1] * 4, [3] * 4)),
-        ("first round", run("K = 2", [4, 1.4, 1.4, 1.4], [3] * 4)),
-        ("last round", run("K = 2", [1.4] * 2, [3, 3], delivered=[3, 1])),
-        ("uneven α", run("K = 2", [1.4] * 4, [3, 1, 3, 1])),
-    ],
-)
-def test_a_miss_of_the_formula_is_blamed_on_its_cause(cause, k2):
-    verdict, blame, *_ = speed(k2).details
-    assert "misses by more than 15% at 1 of the 2" in verdict
-    assert blame.startswith("At K = 2 ") and CAUSES[cause] in blame
+def test_a_miss_of_the_formula_is_reported():
+    exhibit = show_speed(results(trial(as_predicted(1), as_predicted(2, slowed=1.5))))
+    assert "at 1 of the 2 values of K. It is furthest off at K = 2, by +50%" in exhibit.details[-1]
 
 
-def test_the_causes_account_for_the_whole_of_a_miss():
-    tally = tallies([trial(run("K = 2", [3, 1.7, 1.1], [1, 3, 3], delivered=[1, 3, 2]))])["K = 2"]
-    found = point(2, tally, 0.6, R, V)
-    assert found.corrected * math.prod(found.factors.values()) == pytest.approx(6 / 5.8)
+def test_ks_that_differ_by_less_than_the_noise_arent_told_apart():
+    close = trial(as_predicted(1), as_predicted(2, slowed=1.3), plain_steps=[0.95, 1.05])
+    assert "but K = 1 is within the noise of it" in show_speed(results(close)).finding
+    assert noise_warning([close]) is None
 
 
-def test_a_trial_whose_text_ended_at_once_doesnt_count_towards_speed():
-    tally = tallies([trial(run("K = 1", [], [])), trial(run("K = 1", [1], [2]))])["K = 1"]
-    assert (tally.speedup, tally.spread) == (2, [2])
+@pytest.mark.parametrize("show", [show_speed, show_drafts, show_methods, show_latency])
+def test_a_noisy_run_ranks_nothing(show):
+    noisy = trial(*RUNS, plain_steps=[0.5, 1, 2.2])
+    exhibit = show(results(noisy))
+    assert "Too noisy to" in exhibit.finding and "fastest" not in exhibit.finding
+    assert "highest" not in exhibit.chart.axes[0].get_legend_handles_labels()[1]
+    assert "too noisy to rank" in noise_warning([noisy])
+
+
+def test_each_prompt_has_a_panel_whose_band_is_its_own_noise_alone():
+    steady = trial(*RUNS, plain_steps=[1, 1], task="code")
+    shaky = trial(as_predicted(1, slowed=3), as_predicted(2, slowed=3), plain_steps=[1, 1.2], task="poem")
+    panels = show_speed(results(steady, shaky)).chart.axes
+    assert [axes.get_title() or axes.get_title("left") for axes in panels] == ["code: α = 1.00", "poem: α = 1.00"]
+    bands = [[y for x, y in axes.collections[0].get_paths()[0].vertices if x == 1] for axes in panels]
+    assert [max(band) / min(band) for band in bands] == pytest.approx([1, 1.2])
+
+
+def test_the_target_is_never_ranked_as_its_own_best_draft():
+    others = as_predicted(2, ITSELF, slowed=0.1), as_predicted(2, SELF, slowed=0.5), as_predicted(2, HALVED, slowed=9)
+    exhibit = show_drafts(results(trial(*RUNS, *others)))
+    assert f"The fastest is “{SELF}”" in exhibit.finding and f"loses with “{HALVED}”" in exhibit.finding
+    assert ITSELF not in exhibit.finding and exhibit.details[0].rows[-1][0] == ITSELF
+
+
+def test_the_users_own_methods_are_rows_beside_the_built_in_ones():
+    own = as_predicted(1, "mine:Drafter", accepted_from={"mine:Drafter": 6}), as_predicted(2, "mine:rule")
+    made_up = results(trial(*RUNS, *own), drafter="mine:Drafter", verifier="mine:rule")
+    assert [row[0] for row in show_drafts(made_up).details[0].rows] == ["draft as stored", "mine:Drafter"]
+    assert [row[0] for row in show_methods(made_up).details[0].rows][-2:] == ["mine:Drafter", "mine:rule"]
+
+
+@pytest.mark.parametrize("prefill, answer", [(9, "No: "), (18, "It was in this run: ")])
+def test_latency_opens_with_the_labs_two_questions(prefill, answer):
+    runs = as_predicted(1, prefill=prefill), as_predicted(2, prefill=prefill), RUNS[-1]
+    finding = show_latency(results(trial(*runs))).finding
+    assert finding.startswith(f"Is the prefill longer? {answer}with a draft, the first token took {prefill / 9:.2f}×")
+    assert finding.endswith("mean decode latency? By 53%: 467 ms a token at K = 2, against 1,000 ms.")
 
 
 def test_a_rounds_tokens_arrive_together():
-    assert gaps([run("K = 2", [0.5, 0.25], [3, 3], delivered=[3, 2])]) == [500, 0, 0, 250, 0]
+    assert gaps([run("K = 2", [0.5, 0.25], [3, 2])]) == [500, 0, 0, 250, 0]
 
 
-def test_a_cell_with_no_examined_guess_is_empty_and_not_zero():
+def test_a_cell_fades_with_its_count_and_an_empty_one_isnt_zero():
     common = {"prompt": "", "temperature": 0.0, "tokens": []}
     samples = [
-        common | {"task": "poem", "accepted": [0, 0], "examined": [4, 0]},
-        common | {"task": "code", "accepted": [3, 3], "examined": [4, 3]},
-        common | {"task": "mute", "accepted": [0, 0], "examined": [0, 0]},
+        common | {"task": "poem", "accepted": [0, 0], "examined": [40, 0]},
+        common | {"task": "code", "accepted": [15, 3], "examined": [18, 4]},
+        common | {"task": "rare", "accepted": [2, 0], "examined": [2, 0]},
     ]
-    exhibit = show_acceptance({"samples": samples, "settings": {"k": 2, "temperature": 0.0}})
-    assert [text.get_text() for text in exhibit.chart.axes[0].texts[:4]] == ["0.00", "n=4", "–", "n=0"]
-    assert "from 0.00 on “poem” to 0.86 on “code”" in exhibit.finding
+    exhibit = show_acceptance(results() | {"samples": samples})
+    axes = exhibit.chart.axes[0]
+    assert [text.get_text() for text in axes.texts[:4]] == ["0.00", "n=40", "–", "n=0"]
+    (many, none), (some, few), _ = axes.images[0].get_alpha()
+    assert 0 == none < few < some < many == 1
+    assert "from 0.00 on “poem” to 0.82 on “code”" in exhibit.finding  # “rare” has too few guesses to be named
 
 
-def test_a_label_is_one_short_line_of_characters_that_can_be_drawn():
+def test_labels_are_short_distinct_lines_of_characters_that_can_be_drawn():
     with chart_style():
-        assert label("_a\n$b$\U00013000") == "_a\\n$b$\\U00013000"
-        assert label("x" * 99) == "x" * LONGEST_LABEL + "…"
+        assert labels(["_a\n$b$\U00013000"], 22) == ["_a\\n$b$\\U00013000"]
+        assert labels(["translation into French", "translation into German"], 14) == [
+            "transla…French",
+            "transla…German",
+        ]
+        assert labels([f"{'x' * 20}{letter}{'x' * 20}" for letter in "ab"], 10) == ["1. xxx…xxx", "2. xxx…xxx"]

@@ -2,65 +2,70 @@ from dataclasses import replace
 
 import pytest
 
-from minispec.engine.generation import Generation, Workspace
+from minispec.engine.generation import Generation
 from minispec.engine.options import Options
 from minispec.engine.prompt_file import Entry
-from minispec.lab.measure.acceptance import survey
+from minispec.engine.workspace import Workspace
+from minispec.lab.measure.acceptance import sample_text
 from minispec.lab.measure.frequencies import count_frequencies
+from minispec.lab.measure.harness import timed_workspace
 from minispec.lab.measure.plan import QUICK, make_plan
 from minispec.lab.measure.row_costs import time_rows
 from minispec.lab.measure.speedups import alpha, runs_of
 from minispec.lab.measure.trials import Trials
 from minispec.lab.report.losslessness import SIGNIFICANCE, p_value
 from minispec.lab.results import AUTO, INT8, ITSELF, PLAIN
-from minispec.model.cache import Reader
 
 PROMPT = "KING:\nThe night is long, and yet no rider comes.\n"
+DRAWS = 500
 
 
 def planned(pair, **options):
-    return make_plan(pair, [Entry(PROMPT)], Options(seed=3, **options), replace(QUICK, timed_tokens=12))
+    return make_plan(pair, [Entry(PROMPT)], Options(seed=3, **options), replace(QUICK, timed_tokens=12, draws=DRAWS))
 
 
+@pytest.mark.slow
 def test_a_greedy_trial_writes_one_text_by_every_method_each_with_its_own_draft(tuned_tiny):
-    trial = Trials(Workspace(tuned_tiny), planned(tuned_tiny)).run(0, lambda subject: None)
+    trial = Trials(timed_workspace(tuned_tiny), planned(tuned_tiny)).run(0, lambda subject: None)
     methods = [run["method"] for run in trial["runs"]]
     assert methods[0] == methods[-1] == PLAIN and methods.count(PLAIN) == 3
     assert {AUTO, INT8, *(f"K = {k}" for k in range(1, 11))} < set(methods)
     assert len({tuple(run["tokens"]) for run in trial["runs"]}) == 1
     assert alpha(runs_of([trial], "K = 5")) < alpha(runs_of([trial], ITSELF)) == 1
-    assert max(runs_of([trial], "K = 1")[0]["decided"]) == 2
+    assert max(runs_of([trial], "K = 1")[0]["delivered"]) == 2
+    prefilled = {run["method"] for run in trial["runs"] if run["reused_tokens"] == 0}
+    assert prefilled == {PLAIN, AUTO, "K = 1", "K = 5", "K = 10"}
 
 
-def test_every_timed_run_reads_its_prompt_afresh(tuned_tiny):
-    workspace, lengths = Workspace(tuned_tiny), []
+def test_the_users_rule_is_counted_too_and_may_change_its_arguments(pair, tmp_path):
+    (tmp_path / "mine.py").write_text(
+        "def keep_all(p, q, guesses, chance):\n    p[:] = q[:] = 0\n    return [*guesses, 0]"
+    )
+    rule = f"{tmp_path / 'mine.py'}:keep_all"
+    plan = planned(pair, verifier=rule, k=2)
+    counts = count_frequencies(Workspace(pair), plan)["counts"]
+    assert counts[rule] == counts["draft"] != counts["lab"]
+    sample = sample_text(Workspace(pair), plan, 0, 1.0)
+    assert sample["replayed"]["token"] < sample["replayed"][rule] == 3 * sample["rounds"]
 
-    def read(tokens, *rest):
-        lengths.append(len(tokens))
-        return Reader.read(workspace.target, tokens, *rest)
 
-    workspace.target.read = read
-    trial = Trials(workspace, planned(tuned_tiny)).run(0, lambda subject: None)
-    assert lengths.count(trial["prompt_tokens"]) >= len(trial["runs"])
-
-
-def test_the_heat_maps_counts_add_up_to_the_completions_statistics(tiny):
-    sample = survey(Workspace(tiny), planned(tiny, k=3), 0, 1.0)
+def test_the_heat_maps_counts_add_up_to_the_completions_statistics(pair):
+    sample = sample_text(Workspace(pair), planned(pair, k=3), 0, 1.0)
     options = Options(k=3, temperature=1.0, seed=3, max_tokens=QUICK.untimed_tokens)
-    completion = Generation(Workspace(tiny), PROMPT, options).completion()
+    completion = Generation(Workspace(pair), PROMPT, options).completion()
     assert (sum(sample["accepted"]), sum(sample["examined"])) == (completion.stats.accepted, completion.stats.examined)
     assert sample["examined"][0] == sample["rounds"] == completion.stats.rounds
     assert "".join(text for text, _ in sample["tokens"]) == completion.text
 
 
 @pytest.mark.parametrize("top_k", [None, 3])
-def test_the_frequencies_tell_the_labs_rule_from_the_wrong_one_and_the_draft(tiny, top_k):
-    found = count_frequencies(Workspace(tiny), planned(tiny, top_k=top_k))
+def test_the_frequencies_tell_the_token_rule_from_the_wrong_one_and_the_draft(pair, top_k):
+    found = count_frequencies(Workspace(pair), planned(pair, top_k=top_k))
     fits = {source: p_value(counts, found["p"]) >= SIGNIFICANCE for source, counts in found["counts"].items()}
     assert fits == {"lab": True, "wrong": False, "draft": False}
-    assert {sum(counts) for counts in found["counts"].values()} == {QUICK.draws}
+    assert {sum(counts) for counts in found["counts"].values()} == {DRAWS}
 
 
-def test_rows_are_timed_on_the_layers_that_come_closest_to_the_weights_asked_for(tuned_tiny):
-    costs = time_rows(tuned_tiny, "numpy", 2_000_000, threads=1)
+def test_rows_are_timed_on_the_layers_that_come_closest_to_the_weights_asked_for(pair):
+    costs = time_rows(pair, "numpy", 2_000_000, threads=1)
     assert (costs["layers"], costs["tuned"], len(costs["seconds"])) == (2, False, 16)

@@ -4,7 +4,8 @@ from dataclasses import replace
 from statistics import mean
 
 from minispec.decode import Round
-from minispec.engine.generation import RULES, Generation, Workspace
+from minispec.engine.generation import Generation
+from minispec.engine.workspace import Workspace
 from minispec.lab.measure.plan import Plan
 from minispec.lab.results import Sample
 from minispec.sampling import Chance
@@ -13,24 +14,24 @@ from minispec.verify import Verifier
 REPLAYS = 8  # of each round through each rule: comparing rules on the same guesses takes no further pass
 
 
-def survey(workspace: Workspace, plan: Plan, number: int, temperature: float) -> Sample:
+def sample_text(workspace: Workspace, plan: Plan, number: int, temperature: float) -> Sample:
     """Complete the plan's prompt `number`. The caches aren't cleared, so a prompt is read only once."""
-    entry, seed = plan.prompts[number], plan.seed + number
+    entry, seed, rules = plan.prompts[number], plan.seed + number, plan.rules
     options = replace(
         plan.options, drafter="model", k=plan.k, temperature=temperature, seed=seed, max_tokens=plan.size.untimed_tokens
     )
     sample = Sample(
         task=entry.task,
-        prompt=entry.prompt,
+        prompt=entry.text,
         temperature=temperature,
         tokens=[],
         examined=[0] * plan.k,
         accepted=[0] * plan.k,
         rounds=0,
-        replayed=dict.fromkeys(RULES, 0.0),
+        replayed=dict.fromkeys(rules, 0.0),
     )
     chance = Chance(seed + len(plan.prompts))  # no text is drawn with this seed
-    for step in Generation(workspace, entry.prompt, options):
+    for step in Generation(workspace, *entry.request(options)):
         for position, token in enumerate(step.tokens):
             sample["tokens"].append((token.text, token.origin))
             if token.origin in ("accepted", "resampled"):
@@ -38,7 +39,7 @@ def survey(workspace: Workspace, plan: Plan, number: int, temperature: float) ->
                 sample["accepted"][position] += token.origin == "accepted"
         if step.round.guesses:
             sample["rounds"] += 1
-            for name, rule in RULES.items():
+            for name, rule in rules.items():
                 sample["replayed"][name] += _replay(step.round, rule, chance)
     return sample
 

@@ -1,94 +1,104 @@
-"""Timing methods side by side: each prompt is run by all of them in turn, so that noise falls on all alike."""
+"""Which methods `minispec bench` times, and the figures that it gives for them."""
 
-import statistics
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from minispec.engine.generation import Generation, Workspace
-from minispec.engine.options import Options
-from minispec.engine.prompt_file import Entry
-
-METHODS = {  # a name's drafter and verifier
-    "plain": ("none", None),
-    "model": ("model", "token"),
-    "model+block": ("model", "block"),
-    "lookup": ("lookup", "token"),
-    "lookup+block": ("lookup", "block"),
-    "auto": ("auto", None),
-}
-
-
-@dataclass(frozen=True)
-class Timing:
-    tokens: list[int]
-    ttft_s: float
-    decode_tokens_per_s: float | None
-    details: dict[str, Any]
-
-    @property
-    def seconds(self) -> float:
-        return self.ttft_s + ((len(self.tokens) - 1) / self.decode_tokens_per_s if self.decode_tokens_per_s else 0)
+from minispec.engine.methods import (
+    AUTO,
+    DRAFTERS,
+    FIXED_K,
+    LOOKUP,
+    RULES,
+    TOKEN_RULE,
+    built_in,
+    name_of,
+    takes_k,
+    wants,
+)
+from minispec.engine.options import Options, k_of
+from minispec.engine.pair import Pair
+from minispec.lab.measure.speedups import alpha, compare, prefill_ratio, runs_of, same_texts, speed, tokens_per_round
+from minispec.lab.results import PLAIN, Run, Trial
 
 
-@dataclass(frozen=True)
-class Trial:
-    """One prompt, run once by every method."""
+def chosen_methods(pair: Pair, options: Options) -> dict[str, Options]:
+    """Each method's options, by name. A built-in drafter or rule narrows the choice, and the user's own adds to it."""
+    drafters = [name for name in DRAFTERS if takes_k(name) and (pair.draft_name or "draft" not in wants(name))]
+    drafters.append(AUTO)
+    if built_in(options.drafter):
+        drafters = [options.drafter]
+    elif options.drafter is not None:
+        drafters.append(options.drafter)
 
-    task: str
-    timings: dict[str, Timing]
-
-
-Method = Callable[[str], Timing]
-
-
-def our_method(workspace: Workspace, options: Options, name: str) -> Method:
-    drafter, verifier = METHODS[name]
-    options = replace(options, drafter=drafter, verifier=verifier)
-
-    def run(prompt: str) -> Timing:
-        workspace.clear()
-        completion = Generation(workspace, prompt, options).completion()
-        stats = asdict(completion.stats)
-        return Timing(completion.tokens, stats.pop("ttft_s"), stats.pop("decode_tokens_per_s"), stats)
-
-    return run
+    methods = {PLAIN: replace(options, drafter="none", verifier=None)}
+    for drafter in drafters:
+        if drafter == AUTO and options.verifier not in RULES:
+            methods[AUTO] = replace(options, drafter=AUTO, verifier=None)
+        for rule in _rules(drafter, options.verifier) if takes_k(drafter) else []:
+            name = name_of(drafter) if rule == TOKEN_RULE else f"{name_of(drafter)}+{name_of(rule)}"
+            methods[name] = replace(options, drafter=drafter, verifier=rule)
+    return methods
 
 
-def trials(methods: Mapping[str, Method], entries: Sequence[Entry]) -> Iterator[Trial]:
-    names = list(methods)
-    for turn, entry in enumerate(entries):
-        first = turn % len(names)  # nobody is always first, or always after the same neighbour's leftovers
-        timings = {name: methods[name](entry.prompt) for name in names[first:] + names[:first]}
-        yield Trial(entry.task, {name: timings[name] for name in names})
+def _rules(drafter: str, asked: str | None) -> list[str]:
+    if asked in RULES:
+        return [asked]
+    usual = list(RULES) if drafter in (FIXED_K, LOOKUP) else [TOKEN_RULE]  # two drafters show what a rule changes
+    return usual if asked is None else [*usual, asked]
 
 
-def summary(done: Sequence[Trial], baseline: str) -> list[dict[str, Any]]:
-    """A row for each task and method. The rows whose task is None cover every prompt."""
-    groups = {task: [trial for trial in done if trial.task == task] for task in {t.task: None for t in done}}
+def title(name: str) -> str:
+    """What a table calls a method. JSON keeps the name, which is the one that --drafter takes."""
+    drafter, plus, rule = name.partition("+")
+    return f"fixed K{plus}{rule}" if drafter == FIXED_K else name
+
+
+def fixed_k_described(pair: Pair, options: Options) -> str:
+    rounded = pair.ops.tuned and pair.draft_name != pair.target_name
+    return f"fixed K = {k_of(options)}, {'int8 draft' if rounded else 'draft as stored'}"
+
+
+def summary(trials: Sequence[Trial], methods: Sequence[str]) -> list[dict[str, Any]]:
+    """A row for each task and method, against the first method. The rows whose task is None cover every prompt."""
+    tasks = dict.fromkeys(trial["task"] for trial in trials)
+    groups = {task: [trial for trial in trials if trial["task"] == task] for task in tasks}
     return [
-        {"task": task, "method": method, **_compared(group, method, baseline)}
-        for task, group in (*groups.items(), (None, done))
-        for method in done[0].timings
+        {"task": task, "method": method, **figures(group, method, methods[0])}
+        for task, group in (*groups.items(), (None, trials))
+        for method in methods
     ]
 
 
-def _compared(group: Sequence[Trial], method: str, baseline: str) -> dict[str, Any]:
-    pairs = [(trial.timings[method], trial.timings[baseline]) for trial in group]
-    speeds = [
-        (a.decode_tokens_per_s, b.decode_tokens_per_s)
-        for a, b in pairs
-        if a.decode_tokens_per_s and b.decode_tokens_per_s
-    ]
-    ratios = [ours / theirs for ours, theirs in speeds]
-    alike = [(ours, theirs) for ours, theirs in pairs if ours.tokens == theirs.tokens]
+def figures(trials: Sequence[Trial], method: str, baseline: str = PLAIN) -> dict[str, Any]:
+    """A figure that is undefined is None."""
+    found, runs = compare(trials, method, baseline), runs_of(trials, method)
+    pairs = zip(runs, runs_of(trials, baseline), strict=True)
+    times = [sum(ours["seconds"]) / sum(base["seconds"]) for ours, base in pairs if ours["tokens"] == base["tokens"]]
     return {
-        "runs": len(pairs),
-        "tokens_per_s": statistics.geometric_mean(ours for ours, _ in speeds) if speeds else None,
-        "speedup": statistics.geometric_mean(ratios) if ratios else None,
-        "speedup_min": min(ratios, default=None),
-        "speedup_max": max(ratios, default=None),
-        "ttft_ratio": statistics.geometric_mean(ours.ttft_s / theirs.ttft_s for ours, theirs in pairs),
-        "same_text": len(alike),
-        "worst_time_ratio": max((ours.seconds / theirs.seconds for ours, theirs in alike), default=None),
+        "runs": len(runs),
+        "tokens_per_s": found.speed if found else None,
+        "speedup": found.speedup if found else None,
+        "speedup_min": min(found.ratios) if found else None,
+        "speedup_max": max(found.ratios) if found else None,
+        "acceptance_rate": alpha(runs),
+        "tokens_per_round": tokens_per_round(runs),
+        "ttft_ratio": prefill_ratio(trials, [method], baseline),
+        "same_text": same_texts(trials, method, baseline),
+        "worst_time_ratio": max(times, default=None),
+    }
+
+
+def trial_as_json(trial: Trial, methods: Sequence[str]) -> dict[str, Any]:
+    return {"task": trial["task"], "timings": {method: _timing(runs_of([trial], method)[0]) for method in methods}}
+
+
+def _timing(run: Run) -> dict[str, Any]:
+    counts = ("rounds", "drafted", "examined", "accepted", "accepted_from", "reused_tokens")
+    details = {name: value for name, value in run.items() if name in counts} | {"acceptance_rate": alpha([run])}
+    return {
+        "tokens": run["tokens"],
+        "ttft_s": run["seconds"][0],
+        "decode_tokens_per_s": speed([run]),
+        "details": details,
     }

@@ -4,28 +4,27 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from functools import partial
 from time import perf_counter
+from typing import cast
 
-from minispec.engine.generation import Workspace
 from minispec.engine.pair import Pair
-from minispec.lab.measure.acceptance import survey
+from minispec.lab.measure.acceptance import sample_text
 from minispec.lab.measure.frequencies import count_frequencies
+from minispec.lab.measure.harness import timed_workspace
 from minispec.lab.measure.machine import describe
 from minispec.lab.measure.plan import Plan
 from minispec.lab.measure.row_costs import backends, time_rows
 from minispec.lab.measure.trials import Trials
-from minispec.lab.results import Results
-from minispec.model.cache import Reader
+from minispec.lab.results import VERSION, Results, Settings
 
 
 class Experiments:
-    """Making one loads the models."""
+    """Making one loads the models and warms every method up."""
 
     def __init__(self, pair: Pair, plan: Plan, threads: int | None) -> None:
         self._plan, self._threads = plan, threads
-        self._workspace = Workspace(pair)
-        self._workspace.draft = Reader(pair.draft)  # as stored: rounding it is one of the experiments
-        self._trials = Trials(self._workspace, plan)
-        timed = len(plan.timed) * (1 + len(self._trials.order(0)))
+        self._trials = Trials(timed_workspace(pair), plan)
+        self._workspace = self._trials.stored
+        timed = len(plan.timed) * len(self._trials.order(0))
         # The calls of `begin` to come. With a large target they are about equally far apart.
         self.steps = timed + len(plan.prompts) * len(plan.temperatures) + 1 + len(backends(pair))
 
@@ -47,13 +46,13 @@ class Experiments:
         for number in range(len(plan.prompts)):
             for temperature in plan.temperatures:
                 begin(f"Acceptance {number + 1} of {len(plan.prompts)}", f"temperature {temperature:g}")
-                results["samples"].append(survey(self._workspace, plan, number, temperature))
+                results["samples"].append(sample_text(self._workspace, plan, number, temperature))
                 yield
         begin("Losslessness", f"{plan.size.draws:,} draws")
         results["frequencies"] = count_frequencies(self._workspace, plan)
         yield
         for backend in backends(pair):
-            begin("Cost of rows", backend)
+            begin("Cost of a pass", backend)
             results["row_costs"].append(time_rows(pair, backend, plan.size.weights, self._threads))
             yield
 
@@ -66,17 +65,20 @@ class Experiments:
             "k": plan.k,
             "ks": plan.ks,
             "seed": plan.seed,
+            "drafter": plan.own_drafter,
+            "verifier": plan.own_rule,
             **{name: getattr(plan.options, name) for name in given},
             **asdict(plan.size),
             "prompts": len(plan.prompts),
             "trials": len(plan.timed),
         }
         return Results(
+            version=VERSION,
             finished=False,
             seconds=0.0,
-            settings=settings,
+            settings=cast(Settings, settings),
             machine=describe(pair),
-            left_out=plan.left_out,
+            left_out=plan.left_out + self._trials.left_out,
             trials=[],
             samples=[],
             frequencies=None,

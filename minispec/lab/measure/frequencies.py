@@ -6,11 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from minispec.audit.wrong import resample_from_p
-from minispec.engine.generation import Generation, Workspace
+from minispec.engine.generation import Generation
+from minispec.engine.workspace import Workspace
 from minispec.lab.measure.plan import Plan
 from minispec.lab.results import Frequencies
 from minispec.sampling import Chance, Probs, Sampling
-from minispec.verify import verify
+from minispec.verify import Verifier, verify
 
 POSITIONS = 16  # of one text, among which one is chosen
 SHOWN = 7  # tokens counted singly; the rest are counted together
@@ -18,15 +19,18 @@ SHOWN = 7  # tokens counted singly; the rest are counted together
 
 def count_frequencies(workspace: Workspace, plan: Plan) -> Frequencies:
     temperature = plan.options.temperature or 1.0  # greedy decoding has no frequencies to show
-    text, p, q = _telling_position(workspace, plan, temperature)
+    text, p, q = _revealing_position(workspace, plan, temperature)
     rows = np.stack([p, p])  # the second row decides only the bonus token, which isn't counted
     chance = Chance(plan.seed)
-    drawn: dict[str, Counter[int]] = {"lab": Counter(), "wrong": Counter(), "draft": Counter()}
+    rules: dict[str, Verifier] = {"lab": verify, "wrong": resample_from_p}
+    if plan.own_rule is not None:
+        rules[plan.own_rule] = plan.rules[plan.own_rule]
+    drawn: dict[str, Counter[int]] = {name: Counter() for name in (*rules, "draft")}
     for _ in range(plan.size.draws):
         guess = chance.pick(q)
         drawn["draft"][guess] += 1
-        drawn["lab"][verify(rows, q[None], [guess], chance)[0]] += 1
-        drawn["wrong"][resample_from_p(rows, q[None], [guess], chance)[0]] += 1
+        for name, rule in rules.items():
+            drawn[name][int(rule(rows, q[None], [guess], chance)[0])] += 1
 
     likeliest = [token for token in np.argsort(-np.maximum(p, q))[:SHOWN].tolist() if p[token] + q[token] > 0]
     shown = sorted(likeliest, key=lambda token: -float(p[token]))
@@ -45,10 +49,10 @@ def count_frequencies(workspace: Workspace, plan: Plan) -> Frequencies:
     )
 
 
-def _telling_position(workspace: Workspace, plan: Plan, temperature: float) -> tuple[list[int], Probs, Probs]:
+def _revealing_position(workspace: Workspace, plan: Plan, temperature: float) -> tuple[list[int], Probs, Probs]:
     """A text, and p and q after it, where a wrong resample matters: if p = q, any rule is lossless."""
     options = replace(plan.options, drafter="none", temperature=temperature, seed=plan.seed + 1, max_tokens=POSITIONS)
-    completion = Generation(workspace, plan.prompts[0].prompt, options).completion()
+    completion = Generation(workspace, *plan.prompts[0].request(options)).completion()
     text, n = completion.prompt_tokens + completion.tokens[:-1], len(completion.tokens)
     sampling = Sampling(temperature, options.top_k, options.top_p)
     p, q = (sampling.probs(reader.score(text, n)) for reader in (workspace.target, workspace.draft))

@@ -6,14 +6,18 @@ from itertools import accumulate, cycle, islice, zip_longest
 from pathlib import Path
 
 from minispec.engine.generation import new_seed
+from minispec.engine.methods import RULES, find_rule
 from minispec.engine.options import DEFAULT_K, Options
 from minispec.engine.pair import Pair
 from minispec.engine.prompt_file import Entry, read_prompts
+from minispec.text.chat import Message
+from minispec.text.prompt import Prompt
+from minispec.verify import Verifier
 
 SWEEP = range(1, 11)  # the values of K
 TEMPERATURES = (0.0, 0.5, 1.0)
-LONGEST_PROMPT = 192  # tokens; a longer one loses its middle
-TIMED_READING = 450  # prompt tokens in all trials together: every timed run reads its prompt afresh
+LONGEST_PROMPT = 192  # tokens; a longer prompt loses its middle
+TIMED_READING = 450  # prompt tokens in all trials together: several runs of a trial read its prompt afresh
 
 
 @dataclass(frozen=True)
@@ -22,19 +26,20 @@ class Size:
     trials: int  # at most; a trial times every method on one prompt
     timed_tokens: int
     untimed_tokens: int
-    repeats: int  # of each pass that is timed for r and v
     draws: int  # from each rule, for losslessness
     weights: int  # in the layers that are timed for v on both backends
 
 
-FULL = Size(prompts=14, trials=3, timed_tokens=64, untimed_tokens=40, repeats=3, draws=10_000, weights=300_000_000)
-QUICK = Size(prompts=6, trials=2, timed_tokens=24, untimed_tokens=24, repeats=2, draws=2_000, weights=100_000_000)
+FULL = Size(prompts=14, trials=3, timed_tokens=64, untimed_tokens=40, draws=10_000, weights=300_000_000)
+QUICK = Size(prompts=6, trials=2, timed_tokens=24, untimed_tokens=24, draws=2_000, weights=100_000_000)
 
 
 @dataclass(frozen=True)
 class Plan:
     size: Size
-    options: Options  # the user's
+    options: Options  # the user's, without their drafter and rule
+    own_drafter: str | None  # as module:name
+    own_rule: str | None
     k: int  # wherever K isn't what is varied
     seed: int
     prompts: list[Entry]
@@ -49,6 +54,15 @@ class Plan:
     def temperatures(self) -> list[float]:
         return sorted({*TEMPERATURES, self.options.temperature})
 
+    @property
+    def rules(self) -> dict[str, Verifier]:
+        """By name. The user's own gets copies of p and q, which it may change though they are needed again."""
+        rules = {name: find_rule(name) for name in RULES}
+        if self.own_rule is not None:
+            own = find_rule(self.own_rule)
+            rules[self.own_rule] = lambda p, q, guesses, chance: own(p.copy(), q.copy(), list(guesses), chance)
+        return rules
+
 
 def own_prompts(pair: Pair, options: Options) -> list[Entry]:
     """Instructions for a model with a chat template, and openings to continue for one without."""
@@ -60,7 +74,7 @@ def make_plan(pair: Pair, entries: list[Entry], options: Options, size: Size) ->
     chosen = _tasks_in_turn(entries)[: size.prompts]
     prompts = [replace(entry, prompt=_shortened(pair, entry.prompt)) for entry in chosen]
     candidates = list(islice(cycle(prompts), size.trials))
-    reading = accumulate(len(pair.encode(entry.prompt, options)) for entry in candidates)
+    reading = accumulate(len(pair.encode(*entry.request(options))) for entry in candidates)
     timed = candidates[: max(1, sum(total <= TIMED_READING for total in reading))]
 
     left_out = []
@@ -69,11 +83,12 @@ def make_plan(pair: Pair, entries: list[Entry], options: Options, size: Size) ->
     if lost := len({entry.task for entry in entries} - {entry.task for entry in chosen}):
         left_out.append(f"Tasks left out altogether: {lost}.")
     if cut := sum(short != whole for short, whole in zip(prompts, chosen, strict=True)):
-        left_out.append(f"Prompts shortened to their first and last {LONGEST_PROMPT // 2} tokens: {cut}.")
+        left_out.append(f"Prompts shortened to {LONGEST_PROMPT} tokens by cutting out their middle: {cut}.")
     if len(timed) < size.trials:
         left_out.append(f"The prompts are long, so the timed trials are cut from {size.trials} to {len(timed)}.")
     seed = new_seed() if options.seed is None else options.seed
-    return Plan(size, options, options.k or DEFAULT_K, seed, prompts, timed, left_out)
+    shared = replace(options, drafter=None, verifier=None)
+    return Plan(size, shared, options.drafter, options.verifier, options.k or DEFAULT_K, seed, prompts, timed, left_out)
 
 
 def _tasks_in_turn(entries: list[Entry]) -> list[Entry]:
@@ -84,6 +99,21 @@ def _tasks_in_turn(entries: list[Entry]) -> list[Entry]:
     return [entry for turn in zip_longest(*by_task.values()) for entry in turn if entry]
 
 
-def _shortened(pair: Pair, prompt: str) -> str:
-    tokens, half = list(pair.tokenizer.encode(prompt)), LONGEST_PROMPT // 2
-    return prompt if len(tokens) <= LONGEST_PROMPT else pair.tokenizer.decode(tokens[:half] + tokens[-half:])
+def _shortened(pair: Pair, prompt: Prompt) -> Prompt:
+    """A long conversation keeps its system message and its last message, and these share the limit."""
+    if isinstance(prompt, str):
+        return _without_middle(pair, prompt, LONGEST_PROMPT)
+    if sum(len(list(pair.tokenizer.encode(_content(message)))) for message in prompt) <= LONGEST_PROMPT:
+        return prompt
+    kept = [*(message for message in prompt[:-1][:1] if message["role"] == "system"), prompt[-1]]
+    limit = LONGEST_PROMPT // len(kept)
+    return [{**message, "content": _without_middle(pair, _content(message), limit)} for message in kept]
+
+
+def _content(message: Message) -> str:
+    return str(message.get("content") or "")
+
+
+def _without_middle(pair: Pair, text: str, limit: int) -> str:
+    tokens, half = list(pair.tokenizer.encode(text)), limit // 2
+    return text if len(tokens) <= limit else pair.tokenizer.decode(tokens[:half] + tokens[-half:])

@@ -1,4 +1,4 @@
-"""v against the row count, in array code and in the tuned kernels.
+"""v against the number of tokens in a pass, in array code and in the tuned kernels.
 
 Array code holds weights in float32, at twice their size. So only the target's first layers and its
 output layer are timed: enough weights to overflow any cache, and more layers would cost alike.

@@ -1,16 +1,19 @@
 """The heat maps of α, and under them texts coloured token by token."""
 
-import numpy as np
-from matplotlib import colormaps
-from matplotlib.axes import Axes
-from matplotlib.image import AxesImage
+import math
 
-from minispec.lab.report.charts import INK, label, new_chart
-from minispec.lab.report.exhibit import NO_ROUNDS, Exhibit, Passage
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from minispec.lab.report.charts import INK, labels, new_chart
+from minispec.lab.report.exhibit import NO_ROUNDS, Exhibit, Passage, shortened
 from minispec.lab.results import Results, Sample
 
 LONGEST_NAME = 40  # characters of a task's name in a sentence
-FEWEST = 20  # examined guesses at a position; with fewer, its α isn't worth a sentence
+FEWEST = 20  # examined guesses; with fewer, α is too uncertain for a sentence or a full colour
+MOST_COLUMNS = 6  # in one map; more would be too narrow for their counts
+FAINT = "#454b54"
 
 
 def show_acceptance(results: Results) -> Exhibit | None:
@@ -27,51 +30,55 @@ def show_acceptance(results: Results) -> Exhibit | None:
     if not counts.any():
         return Exhibit(NO_ROUNDS, details=[*passages])
 
-    stacked = k > 6  # side by side, the cells would be too narrow for their counts
-    chart = new_chart((1.3 + 0.5 * len(tasks)) * (2 if stacked else 1))
-    if stacked:
-        by_position, by_temperature = chart.subplots(2)
-    else:
-        by_position, by_temperature = chart.subplots(1, 2, sharey=True, width_ratios=[max(k, 3), len(temperatures)])
-    names = [label(task) for task in tasks]
-    _heat_map(by_position, counts.sum(axis=2), names, [str(i + 1) for i in range(k)])
-    image = _heat_map(by_temperature, counts.sum(axis=3), names, [f"{each:g}" for each in temperatures])
-    by_position.set(title="α by draft position", xlabel="position in the round")
-    by_temperature.set(title="α by temperature", xlabel="temperature")
-    chart.colorbar(image, ax=[by_position, by_temperature], fraction=0.03, pad=0.02)
-    return Exhibit(_finding(counts, tasks, temperatures), chart, [*passages])
+    return Exhibit(_finding(counts, tasks, temperatures), _chart(counts, tasks, temperatures), [*passages])
+
+
+def _chart(counts: np.ndarray, tasks: list[str], temperatures: list[float]) -> Figure:
+    by_position, names = counts.sum(axis=2), labels(tasks, 16)
+    k = by_position.shape[-1]
+    groups = np.array_split(np.arange(k), math.ceil(k / MOST_COLUMNS))
+    chart = new_chart((len(groups) + 1) * (0.8 + 0.42 * len(tasks)))
+    *panels, last = chart.subplots(len(groups) + 1)
+    for axes, positions in zip(panels, groups, strict=True):
+        _heat_map(axes, by_position[..., positions], names, [str(i + 1) for i in positions])
+        axes.set(title="α by draft position", xlabel="position in the round")
+    _heat_map(last, counts.sum(axis=3), names, [f"{each:g}" for each in temperatures])
+    last.set(title="α by temperature", xlabel="temperature")
+    return chart
 
 
 def _finding(counts: np.ndarray, tasks: list[str], temperatures: list[float]) -> str:
-    def rates(names: list[str], *summed: int, fewest: int = 1) -> list[tuple[float, str]]:
+    def rates(names: list[str], *summed: int) -> list[str]:
         cells = zip(names, *counts.sum(axis=summed), strict=True)
-        return [(kept / seen, f"{kept / seen:.2f} {name}") for name, kept, seen in cells if seen >= fewest]
+        return [f"{kept / seen:.2f} {name}" for name, kept, seen in cells if seen >= FEWEST]
 
-    names = [task if len(task) <= LONGEST_NAME else f"{task[:LONGEST_NAME]}…" for task in tasks]
-    by_task = sorted(rates([f"on “{name}”" for name in names], 2, 3))
-    by_position = rates([f"at position {i + 1}" for i in range(counts.shape[-1])], 1, 2, fewest=FEWEST)
-    by_temperature = rates([f"at temperature {each:g}" for each in temperatures], 1, 3)
+    names = shortened([list(task) for task in tasks], LONGEST_NAME)
+    spans = {
+        "task": sorted(rates([f"on “{name}”" for name in names], 2, 3)),
+        "position": rates([f"at position {i + 1}" for i in range(counts.shape[-1])], 1, 2),
+        "temperature": rates([f"at {each:g}" for each in temperatures], 1, 3),
+    }
     accepted, examined = counts.sum(axis=(1, 2, 3))
-    spans = [f"from {each[0][1]} to {each[-1][1]}" for each in (by_task, by_position, by_temperature) if len(each) > 1]
-    overall = f"Of {examined:,} examined guesses {accepted:,} stayed, so α = {accepted / examined:.2f}."
-    return f"{overall} It goes {'; '.join(spans)}." if spans else overall
+    sentences = [f"By {by}, it goes from {each[0]} to {each[-1]}." for by, each in spans.items() if len(each) > 1]
+    overall = f"Of {examined:,} examined guesses, {accepted:,} were accepted, so α = {accepted / examined:.2f}."
+    return " ".join([overall, *sentences])
 
 
-def _heat_map(axes: Axes, counts: np.ndarray, rows: list[str], columns: list[str]) -> AxesImage:
+def _heat_map(axes: Axes, counts: np.ndarray, rows: list[str], columns: list[str]) -> None:
+    """A cell with fewer than FEWEST examined guesses fades, the more the fewer it has."""
     accepted, examined = counts
-    rates = np.ma.masked_array(accepted / np.maximum(examined, 1), examined == 0)
-    image = axes.imshow(rates, colormaps["YlGnBu"].with_extremes(bad="#eeeff1"), vmin=0, vmax=1, aspect="auto")
-    size = 10.5 if len(columns) <= 10 else 8
+    rates = accepted / np.maximum(examined, 1)
+    opacity = np.where(examined < FEWEST, 0.5 * examined / FEWEST, 1.0)
+    axes.imshow(rates, "YlGnBu", vmin=0, vmax=1, alpha=opacity, aspect="auto", interpolation="nearest")
     for (row, column), count in np.ndenumerate(examined):
-        colour = "white" if count and rates[row, column] > 0.55 else INK
+        colour = FAINT if count < FEWEST else "white" if rates[row, column] > 0.62 else INK
         rate = f"{rates[row, column]:.2f}" if count else "–"
-        axes.text(column, row - 0.12, rate, ha="center", va="center", color=colour, size=size)
-        axes.text(column, row + 0.24, f"n={count}", ha="center", va="center", color=colour, size=size - 2.5)
+        axes.text(column, row - 0.15, rate, ha="center", va="center", color=colour, size=10.5)
+        axes.text(column, row + 0.26, f"n={count}", ha="center", va="center", color=colour, size=9)
     axes.set_xticks(range(len(columns)), columns)
     axes.set_yticks(range(len(rows)), rows)
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
-    return image
 
 
 def _passage(samples: list[Sample], task: str, temperature: float) -> Passage:

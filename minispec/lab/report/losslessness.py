@@ -4,11 +4,15 @@ import numpy as np
 from matplotlib.figure import Figure
 from scipy.stats import binom
 
-from minispec.lab.report.charts import BLUE, INK, ORANGE, RED, label, new_chart
-from minispec.lab.report.exhibit import Exhibit, Passage, Table
-from minispec.lab.results import Frequencies, Results
+from minispec.lab.report.charts import BLUE, INK, ORANGE, PURPLE, RED, labels, new_chart
+from minispec.lab.report.exhibit import Exhibit, Passage, Table, listed
+from minispec.lab.results import Frequencies, Results, own_methods
 
-SOURCES = {"lab": "the lab's rule", "wrong": "resampling from p (wrong)", "draft": "the draft alone"}
+SOURCES = {
+    "lab": ("the token rule", BLUE),
+    "wrong": ("resampling from p", RED),
+    "draft": ("the draft alone", ORANGE),
+}
 SIGNIFICANCE = 0.001
 CONTEXT = 400  # characters shown
 
@@ -24,18 +28,19 @@ def show_losslessness(results: Results) -> Exhibit | None:
     if (found := results["frequencies"]) is None:
         return None
     draws = sum(found["counts"]["lab"])
-    shares = {source: np.array(found["counts"][source]) / draws for source in SOURCES}
-    gaps = {source: float(np.abs(shares[source] - found["p"]).max()) for source in SOURCES}
-    tests = {source: p_value(found["counts"][source], found["p"]) for source in SOURCES}
-    verdicts = {source: "within chance" if tests[source] >= SIGNIFICANCE else "beyond chance" for source in SOURCES}
-    lab, wrong, draft = (f"{gaps[source]:.3f} ({verdicts[source]})" for source in SOURCES)
-    finding = (
-        f"In {draws:,} draws the lab's rule strays from the target's probabilities by at most {lab}, "
-        f"a rule that resamples from p by {wrong}, and the draft alone by {draft}."
-    )
+    own = own_methods(results, "verifier")
+    names = {source: name for source, (name, _) in SOURCES.items()} | {rule: f"your {rule}" for rule in own}
+    shares = {source: np.array(found["counts"][source]) / draws for source in names}
+    gaps = {source: float(np.abs(shares[source] - found["p"]).max()) for source in names}
+    tests = {source: p_value(found["counts"][source], found["p"]) for source in names}
+    clauses = [
+        f"{gaps[source]:.3f} for {name} ({'within' if tests[source] >= SIGNIFICANCE else 'beyond'} chance)"
+        for source, name in names.items()
+    ]
+    finding = f"In {draws:,} draws, the largest gap to the target's probabilities is {listed(clauses)}."
     rows = [
         [name, f"{gaps[source]:.4f}", f"{tests[source]:.3f}" if tests[source] >= SIGNIFICANCE else f"< {SIGNIFICANCE}"]
-        for source, name in SOURCES.items()
+        for source, name in names.items()
     ]
     context = found["context"] if len(found["context"]) <= CONTEXT else f"…{found['context'][-CONTEXT:]}"
     return Exhibit(
@@ -49,22 +54,25 @@ def show_losslessness(results: Results) -> Exhibit | None:
 
 
 def _chart(found: Frequencies, shares: dict[str, np.ndarray], draws: int) -> Figure:
-    chart = new_chart(5.8)
+    chart = new_chart(5.6)
     above, below = chart.subplots(2, sharex=True, height_ratios=[3, 2])
     p = np.minimum(found["p"], 1)
     x = np.arange(len(p))
-    for offset, (source, name), colour in zip((-0.26, 0, 0.26), SOURCES.items(), (BLUE, RED, ORANGE), strict=True):
-        above.bar(x + offset, shares[source], 0.24, color=colour, label=name)
+    width = 0.78 / len(shares)
+    for number, source in enumerate(shares):
+        name, colour = SOURCES.get(source, ("your rule", PURPLE))
+        offset = (number + 0.5) * width - 0.39
+        above.bar(x + offset, shares[source], width, color=colour, label=name)
         if source != "draft":  # its gaps would dwarf the rules'
-            below.bar(x + offset, shares[source] - p, 0.24, color=colour)
+            below.bar(x + offset, shares[source] - p, width, color=colour)
     above.hlines(p, x - 0.43, x + 0.43, color=INK, lw=1.8, label="the target's exact p")
     low, high = np.array(binom.interval(0.99, draws, p)) / draws - p
     below.bar(x, high - low, 0.86, low, color=INK, alpha=0.13, zorder=0, label="99% of draws from p")
     below.axhline(0, color=INK, lw=0.8)
     below.use_sticky_edges = False
     above.set(title=f"The next token, drawn {draws:,} times", ylabel="frequency")
-    below.set(title="The two rules, less p", ylabel="frequency − p")
-    names = [f"“{label(token)}”" for token in found["tokens"]] + ["all others"]
-    below.set_xticks(x, names, rotation=25, ha="right", rotation_mode="anchor")
-    chart.legend(loc="outside lower center", ncols=3)
+    below.set(title="Each rule's frequency, minus p")
+    names = [*labels([token.replace(" ", "␣") for token in found["tokens"]], 12), "all others"]
+    below.set_xticks(x, names, rotation=35, ha="right", rotation_mode="anchor")
+    chart.legend(loc="outside lower center", ncols=2)
     return chart

@@ -1,78 +1,94 @@
-"""The lab's method beside the newer ones, and where their accepted tokens came from."""
+"""Fixed K beside the newer methods and the user's own, and where their accepted tokens came from."""
+
+from collections import Counter
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from minispec.lab.measure.speedups import Tally, alpha, runs_of, tallies
-from minispec.lab.report.charts import GREEN, GREY, ORANGE, new_chart, speedup_bars
-from minispec.lab.report.exhibit import NO_ROUNDS, Exhibit, Table, figure_or_dash
-from minispec.lab.results import AUTO, BLOCK, INT8, LOOKUP, PLAIN, Results, Sample, Trial, lab_method
+from minispec.lab.measure.speedups import Comparison, alpha, comparisons, same_texts, tokens_per_round
+from minispec.lab.report.charts import BLUE, GREEN, GREY, ORANGE, PURPLE, labels, new_chart, speedup_bars
+from minispec.lab.report.exhibit import NO_ROUNDS, Exhibit, Table, figure_or_dash, listed
+from minispec.lab.report.ranking import ranking
+from minispec.lab.results import AUTO, BLOCK, INT8, LOOKUP, SELF, Results, Sample, fixed_k, own_methods
 
-SOURCES = {"draft": "the draft's guess", "runner_up": "its runners-up", "lookup": "lookup"}
+OWN = "own"  # any source of guesses that isn't built in
+SOURCES = {
+    "draft": ("the draft", GREEN),
+    "runner_up": ("runners-up", "#9bd8c3"),
+    "lookup": ("lookup", ORANGE),
+    "self": ("the self-draft", BLUE),
+    OWN: ("your drafter", PURPLE),
+}
+RULE_NAMES = {"token": "token rule", "block": BLOCK}
 
 
 def show_methods(results: Results) -> Exhibit | None:
     if not (trials := results["trials"]):
         return None
-    found, lab = tallies(trials), lab_method(results["settings"]["k"])
-    methods = {method: found[method] for method in (lab, BLOCK, INT8, LOOKUP, AUTO) if method in found}
-    if not methods:
+    stored, own = fixed_k(results["settings"]["k"]), own_methods(results, "drafter", "verifier")
+    if not (found := comparisons(trials, [stored, INT8, BLOCK, LOOKUP, SELF, AUTO, *own])):
         return Exhibit(NO_ROUNDS)
-    names = {method: method for method in methods} | {lab: f"the lab's, {lab}"}
-    ranked = sorted(methods, key=lambda method: -methods[method].speedup)
-    finding = "From fastest to slowest: " + "; ".join(f"{names[m]} at {methods[m].speedup:.2f}×" for m in ranked) + "."
-    if AUTO in methods:
-        draft, runner_up, lookup = accepted = _accepted_from(methods[AUTO])
-        finding += (
-            f" Of auto's accepted tokens, {draft} came from the draft's first choice, "
-            f"{runner_up} from its runners-up and {lookup} from lookup."
-            if sum(accepted)
-            else " None of auto's tokens was a guess: it drafts only where it expects a gain."
-        )
-    head = ["method", "tokens a second", "speed-up", "spread", "α", "tokens a pass", "plain decoding's very text"]
+    names = {method: method for method in found} | {stored: "fixed K, as stored", INT8: "fixed K, int8"}
+
+    finding = ranking(found, trials, lambda method: f"“{names[method]}”")
+    for method in own:
+        if method in found:
+            yielded = (figure_or_dash(tokens_per_round(found[each].runs)) for each in (method, stored) if each in found)
+            finding += f" Your {method} ran at {found[method].speedup:.2f}×, and its tokens a round are "
+            finding += " against fixed K's ".join(yielded) + "."
+    if AUTO in found:
+        counts = [f"{count} from {SOURCES[source][0]}" for source, count in _accepted_from(found[AUTO]).items()]
+        finding += f" auto's accepted guesses: {listed(counts)}." if counts else " None of auto's tokens was a guess."
+    head = ["method", "tokens a second", "speed-up", "range", "α", "tokens a round", "same text as plain"]
     rows = [
-        [names[method], f"{tally.pace:.1f}", f"{tally.speedup:.2f}×", tally.range, figure_or_dash(alpha(tally.runs))]
-        + [f"{tally.tokens_per_round:.2f}", f"{_same_texts(trials, method)} of {len(trials)}"]
-        for method, tally in methods.items()
+        [names[method], f"{each.speed:.1f}", f"{each.speedup:.2f}×", each.range, figure_or_dash(alpha(each.runs))]
+        + [figure_or_dash(tokens_per_round(each.runs)), f"{same_texts(trials, method)} of {len(trials)}"]
+        for method, each in found.items()
     ]
-    chart = _chart({names[method]: tally for method, tally in methods.items()})
+    chart = _chart({names[method]: each for method, each in found.items()})
     return Exhibit(finding, chart, [Table(head, rows), *_rules_compared(results["samples"])])
 
 
-def _accepted_from(tally: Tally) -> list[int]:
-    return [sum(run["accepted_from"][source] for run in tally.runs) for source in SOURCES]
-
-
-def _same_texts(trials: list[Trial], method: str) -> int:
-    return sum(runs_of([trial], method)[0]["tokens"] == runs_of([trial], PLAIN)[0]["tokens"] for trial in trials)
+def _accepted_from(found: Comparison) -> Counter[str]:
+    """Only the sources that had a guess accepted."""
+    counts: Counter[str] = Counter()
+    for run in found.runs:
+        for source, count in run["accepted_from"].items():
+            counts[source if source in SOURCES else OWN] += count
+    return +counts
 
 
 def _rules_compared(samples: list[Sample]) -> list[str | Table]:
-    rows = []
-    for temperature in sorted({sample["temperature"] for sample in samples if sample["rounds"]}):
+    if not (samples := [sample for sample in samples if sample["rounds"]]):
+        return []
+    rules, rows = list(samples[0]["replayed"]), []
+    for temperature in sorted({sample["temperature"] for sample in samples}):
         group = [sample for sample in samples if sample["temperature"] == temperature]
         rounds = sum(sample["rounds"] for sample in group)
-        token, block = (sum(sample["replayed"][rule] for sample in group) / rounds for rule in ("token", "block"))
-        rows.append([f"{temperature:g}", str(rounds), f"{token:.2f}", f"{block:.2f}", f"{block / token - 1:+.1%}"])
+        token, *others = (sum(sample["replayed"][rule] for sample in group) / rounds for rule in rules)
+        gains = [f"{other:.2f} ({other / token - 1:+.1%})" for other in others]
+        rows.append([f"{temperature:g}", str(rounds), f"{token:.2f}", *gains])
     lead = (
-        "At temperature 0 block verification decides exactly as the token rule does, so a gap in their speeds is "
-        "noise. To compare them where they differ, both judged the same guesses, those of the heat map's rounds. "
-        "The table gives the tokens that a round yields."
+        "Timings can't tell rules apart, and at temperature 0 all lossless rules decide alike. So every rule also "
+        "judged the same guesses, those of the heat map's rounds. The table gives each rule's tokens a round."
     )
-    return [lead, Table(["temperature", "rounds", "token rule", "block verification", "gain"], rows)] if rows else []
+    return [lead, Table(["temperature", "rounds", *(RULE_NAMES.get(rule, rule) for rule in rules)], rows)]
 
 
-def _chart(methods: dict[str, Tally]) -> Figure:
-    chart = new_chart(1.5 + 0.5 * len(methods))
-    speed, origins = chart.subplots(1, 2, sharey=True)
+def _chart(methods: dict[str, Comparison]) -> Figure:
+    chart, rows = new_chart(2.0 + 0.6 * len(methods)), range(len(methods))
+    speed, origins = chart.subplots(2, sharey=True)
     speedup_bars(speed, list(methods.values()))
-    speed.set_yticks(range(len(methods)), list(methods))
-    tokens = np.array([sum(len(run["tokens"]) for run in tally.runs) for tally in methods.values()])
-    accepted = np.array([_accepted_from(tally) for tally in methods.values()]).T
-    shares = 100 * np.vstack([accepted, tokens - accepted.sum(axis=0)]) / tokens  # [source, method]
-    parts = zip([*SOURCES.values(), "the target's own"], (GREEN, "#9bd8c3", ORANGE, GREY), shares, strict=True)
-    for (name, colour, share), left in zip(parts, shares.cumsum(axis=0) - shares, strict=True):
-        origins.barh(range(len(methods)), share, 0.6, left, color=colour, label=name)
+    speed.set_yticks(rows, labels(list(methods), 18))
+
+    tokens = np.array([sum(len(run["tokens"]) for run in each.runs) for each in methods.values()])
+    accepted, left = [_accepted_from(each) for each in methods.values()], np.zeros(len(methods))
+    for source, (name, colour) in SOURCES.items():
+        shares = 100 * np.array([counts[source] for counts in accepted]) / tokens
+        if shares.any():
+            origins.barh(rows, shares, 0.6, left, color=colour, label=name)
+            left = left + shares
+    origins.barh(rows, 100 - left, 0.6, left, color=GREY, label="the target")
     origins.set(title="Where the tokens came from, %", xlim=(0, 100))
-    chart.legend(loc="outside lower center", ncols=4)
+    chart.legend(loc="outside lower center", ncols=3)
     return chart

@@ -11,11 +11,13 @@ from markupsafe import Markup
 from minispec.lab.folder import CHARTS, PAGE
 from minispec.lab.report.acceptance import show_acceptance
 from minispec.lab.report.charts import chart_style, png
-from minispec.lab.report.drafts import show_drafts, show_row_costs
+from minispec.lab.report.drafts import show_drafts
 from minispec.lab.report.exhibit import Passage, Table
 from minispec.lab.report.latency import show_latency
 from minispec.lab.report.losslessness import show_losslessness
 from minispec.lab.report.methods import show_methods
+from minispec.lab.report.ranking import noise_warning
+from minispec.lab.report.row_costs import show_row_costs
 from minispec.lab.report.speed import show_speed
 from minispec.lab.results import Results
 
@@ -26,6 +28,7 @@ SHOWS = (show_speed, show_acceptance, show_latency, show_losslessness, show_draf
 class Report:
     files: dict[str, bytes]
     findings: list[str]
+    warning: str | None = None  # that the timings are too noisy to rank
 
 
 def render(results: Results) -> Report:
@@ -42,9 +45,12 @@ def render(results: Results) -> Report:
     )
     templates.tests |= {"table": lambda x: isinstance(x, Table), "passage": lambda x: isinstance(x, Passage)}
     embedded = {name: base64.b64encode(image).decode() for name, image in images.items()}
-    page = templates.get_template("report.html.jinja").render(results | {"exhibits": exhibits, "images": embedded})
+    warning = noise_warning(results["trials"])
+    page = templates.get_template("report.html.jinja").render(
+        results, exhibits=exhibits, images=embedded, warning=warning
+    )
     files = {f"{name}.png": image for name, image in images.items()} | {PAGE: page.encode()}
-    return Report(files, list(dict.fromkeys(exhibit.finding for exhibit in exhibits.values())))
+    return Report(files, list(dict.fromkeys(exhibit.finding for exhibit in exhibits.values())), warning)
 
 
 def _visible(value: Any) -> Any:

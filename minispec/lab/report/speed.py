@@ -1,133 +1,129 @@
-"""Speed against K, beside the two formulas, and an account of why the corrected one misses."""
+"""Speed against K on each trial's prompt, beside the two formulas."""
 
-import math
 from dataclasses import dataclass
-from statistics import mean
+from statistics import geometric_mean, mean
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from minispec.lab.measure.speedups import Tally, alpha, r_of, runs_of, tallies, v_of
-from minispec.lab.report.charts import BLUE, GREEN, GREY, ORANGE, new_chart
-from minispec.lab.report.exhibit import NO_ROUNDS, Exhibit, Table
-from minispec.lab.results import PLAIN, STORED, Results, lab_method
-from minispec.theory import speedup, tokens_per_round
+from minispec.lab.measure.speedups import alpha, compare, plain_ratios, runs_of, tokens_per_round
+from minispec.lab.report.charts import BLUE, GREEN, GREY, ORANGE, labels, new_chart
+from minispec.lab.report.exhibit import NO_ROUNDS, Exhibit, Table, figure_or_dash
+from minispec.lab.report.ranking import fastest, plain_range, ranking, too_noisy
+from minispec.lab.results import Results, Trial, fixed_k
+from minispec.theory import speedup
 
 TOLERANCE = 0.15
-CAUSES = {
-    "uneven α": "α varies by position and by prompt, where the formula takes one α for every guess",
-    "last round": "the last round runs past the end of the text, and its spare tokens are wasted",
-    "first round": "the first round isn't like the rest, as the draft reads the prompt in it",
-    "round cost": "a round's time isn't v + K·r plain steps, which leave out sampling, Python and timing noise",
-}
 
 
 @dataclass(frozen=True)
 class Point:
-    k: int
-    tally: Tally
+    """One K on one prompt."""
+
+    measured: float
+    r: float
     v: float
-    lab: float  # the lab's formula
+    lab: float  # the lab's formula, which takes v = 1
     corrected: float
-    factors: dict[str, float]  # by cause; their product is the measured speed-up over the corrected formula's
-
-    @property
-    def error(self) -> float:
-        return self.corrected / self.tally.speedup - 1
-
-    @property
-    def cause(self) -> str:
-        """The factor that pulls furthest in the direction of the miss."""
-        return max(self.factors, key=lambda cause: -self.error * math.log(self.factors[cause]))
 
 
-def point(k: int, tally: Tally, alpha: float, r: float, v: float) -> Point:
-    decided = sum(sum(run["decided"][1:]) for run in tally.runs) / tally.rounds
-    every = mean(seconds for run in tally.runs for seconds in run["seconds"][1:])
-    later = mean([seconds for run in tally.runs for seconds in run["seconds"][2:]] or [every])
-    plain_step = tally.speedup / tally.pace
-    factors = {
-        "uneven α": decided / tokens_per_round(alpha, k),
-        "last round": tally.tokens_per_round / decided,
-        "first round": later / every,
-        "round cost": (v + k * r) * plain_step / later,
-    }
-    return Point(k, tally, v, speedup(alpha, k, r), speedup(alpha, k, r, v), factors)
+@dataclass(frozen=True)
+class Curve:
+    trial: Trial
+    alpha: float
+    points: dict[int, Point]  # by K
+
+
+def curve_of(trial: Trial, ks: list[int]) -> Curve | None:
+    """The formulas get one α, pooled over the prompt's runs, and the r and v of each K's own rounds."""
+    rate, points = alpha(runs_of([trial], *map(fixed_k, ks))), {}
+    if rate is None:
+        return None
+    for k in ks:
+        if (found := compare([trial], fixed_k(k))) and found.r is not None and found.v is not None:
+            r, v = found.r, found.v
+            points[k] = Point(found.speedup, r, v, speedup(rate, k, r), speedup(rate, k, r, v))
+    return Curve(trial, rate, points) if points else None
 
 
 def show_speed(results: Results) -> Exhibit | None:
     if not (trials := results["trials"]):
         return None
-    found = tallies(trials)
-    ks = [k for k in results["settings"]["ks"] if lab_method(k) in found]
-    rate, r = alpha(runs_of(trials, *map(lab_method, ks))), r_of(trials, STORED)
-    if rate is None:
+    curves = [curve for trial in trials if (curve := curve_of(trial, results["settings"]["ks"]))]
+    if not curves:
         return Exhibit(NO_ROUNDS)
-    points = [point(k, found[lab_method(k)], rate, r, v_of(trials, k)) for k in ks]
-    best, plain = max(points, key=lambda each: each.tally.speedup), found[PLAIN]
-    outcome = "The best K is" if best.tally.speedup > 1 else "Speculation loses at every K here. It loses least at K ="
-    finding = (
-        f"{outcome} {best.k}: {best.tally.pace:.1f} tokens a second, {best.tally.speedup:.2f}× plain decoding's "
-        f"{plain.pace:.1f}. With α = {rate:.2f} and r = {r:.3f} the lab's formula predicts {best.lab:.2f}× there, "
-        f"and with the measured v = {best.v:.2f} it predicts {best.corrected:.2f}×."
-    )
-    key = (
-        "The last four columns multiply the corrected formula into the measured speed-up. Each would be 1 if the "
-        "formula's assumption held: one α for every guess, no token wasted in the last round, a first round like "
-        "any other though the draft reads the prompt in it, and a round that costs v + K·r plain steps."
-    )
-    return Exhibit(finding, _chart(points, best, plain), [*_verdict(points, plain), _table(points), key])
+    points = {k: _overall(curves, k) for k in sorted({k for curve in curves for k in curve.points})}
+    found = {k: each for k in points if (each := compare([curve.trial for curve in curves], fixed_k(k)))}
 
-
-def _verdict(points: list[Point], plain: Tally) -> list[str]:
-    noise = f"As a gauge of noise, plain decoding's own runs of a prompt spread over {plain.range} of their mean speed."
-    if not (misses := [each for each in points if abs(each.error) > TOLERANCE]):
-        worst = max(points, key=lambda each: abs(each.error))
-        return [
-            f"The corrected formula is within {TOLERANCE:.0%} of the measured speed-up at every K; "
-            f"it is furthest at K = {worst.k}, by {worst.error:+.0%}. {noise}"
-        ]
-    count = f"{len(misses)} of the {len(points)} values of K"
-    paragraphs = [f"The corrected formula misses by more than {TOLERANCE:.0%} at {count}. {noise}"]
-    for cause, reason in CAUSES.items():
-        if blamed := [each for each in misses if each.cause == cause]:
-            ks = ", ".join(str(each.k) for each in blamed)
-            factors = ", ".join(f"{each.factors[cause]:.2f}" for each in blamed)
-            paragraphs.append(f"At K = {ks} the largest cause is that {reason}. It scales the speed-up by {factors}.")
-    return paragraphs
-
-
-def _table(points: list[Point]) -> Table:
-    head = ["K", "measured", "spread", "lab's formula", "v", "corrected", "off by", *CAUSES]
+    finding = ranking(found, trials, fixed_k)
+    if not too_noisy(trials):
+        best = points[fastest(found)]
+        finding += (
+            f" At {fixed_k(fastest(found))}, with r = {best.r:.3f}, the lab's formula predicts {best.lab:.2f}×. "
+            f"With the measured v = {best.v:.2f}, it predicts {best.corrected:.2f}×."
+        )
+    head = ["K", "measured", "tokens a round", "r", "v", "lab's formula", "corrected", "off by"]
     rows = [
-        [
-            str(each.k),
-            f"{each.tally.speedup:.2f}×",
-            each.tally.range,
-            f"{each.lab:.2f}×",
-            f"{each.v:.2f}",
-            f"{each.corrected:.2f}×",
-            f"{each.error:+.0%}",
-            *(f"{each.factors[cause]:.2f}" for cause in CAUSES),
-        ]
-        for each in points
+        [str(k), f"{each.measured:.2f}×", figure_or_dash(tokens_per_round(found[k].runs)), f"{each.r:.3f}"]
+        + [f"{each.v:.2f}", f"{each.lab:.2f}×", f"{each.corrected:.2f}×", f"{_error(each):+.0%}"]
+        for k, each in points.items()
     ]
-    return Table(head, rows)
+    bands = (
+        "Each panel is one prompt. Its band is noise alone: how far plain decoding differed from itself on that "
+        f"prompt ({plain_range(trials)} over all of them). The table takes the prompts together."
+    )
+    return Exhibit(finding, _chart(curves, not too_noisy(trials)), [bands, Table(head, rows), _fit(points)])
 
 
-def _chart(points: list[Point], best: Point, plain: Tally) -> Figure:
-    chart = new_chart(4.8)
-    axes, ks = chart.subplots(), [each.k for each in points]
-    low, high = ([extreme(each.tally.spread) for each in points] for extreme in (min, max))
-    axes.plot(ks, [each.tally.speedup for each in points], "o-", color=BLUE, lw=2, zorder=3, label="measured")
-    axes.fill_between(ks, low, high, color=BLUE, alpha=0.13, lw=0, label="slowest to fastest trial")
+def _overall(curves: list[Curve], k: int) -> Point:
+    points = [curve.points[k] for curve in curves if k in curve.points]
+    return Point(
+        measured=geometric_mean(each.measured for each in points),
+        r=mean(each.r for each in points),
+        v=mean(each.v for each in points),
+        lab=geometric_mean(each.lab for each in points),
+        corrected=geometric_mean(each.corrected for each in points),
+    )
+
+
+def _error(point: Point) -> float:
+    return point.corrected / point.measured - 1
+
+
+def _fit(points: dict[int, Point]) -> str:
+    worst = max(points, key=lambda k: abs(_error(points[k])))
+    furthest = f"It is furthest off at K = {worst}, by {_error(points[worst]):+.0%}."
+    if not (misses := sum(abs(_error(each)) > TOLERANCE for each in points.values())):
+        return f"The corrected formula is within {TOLERANCE:.0%} of the measurement at every K. {furthest}"
+    return (
+        f"The corrected formula misses by more than {TOLERANCE:.0%} at {misses} of the {len(points)} values of K. "
+        f"{furthest} It assumes that every guess has the same α. It also leaves out the draft's prefill, and the "
+        "guesses that the last round wastes beyond the end of the text. All three matter most in short texts."
+    )
+
+
+def _chart(curves: list[Curve], starred: bool) -> Figure:
+    chart = new_chart(1.2 + 1.9 * len(curves))
+    panels = chart.subplots(len(curves), sharex=True, sharey=True, squeeze=False)[:, 0]
+    for axes, curve, task in zip(panels, curves, labels([curve.trial["task"] for curve in curves], 36), strict=True):
+        _panel(axes, curve, starred)
+        axes.set(title=f"{task}: α = {curve.alpha:.2f}", ylabel="speed-up")
+    ks = sorted({k for curve in curves for k in curve.points})
+    panels[-1].set(xlabel="K, guesses a round", xticks=ks, ylim=(0, None))
+    chart.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
+    return chart
+
+
+def _panel(axes: Axes, curve: Curve, starred: bool) -> None:
+    ks, points, noise = list(curve.points), list(curve.points.values()), plain_ratios(curve.trial)
+    measured = [each.measured for each in points]
+    low, high = ([each * extreme(noise) for each in measured] for extreme in (min, max))
+    axes.plot(ks, measured, "o-", color=BLUE, lw=2, ms=5, zorder=3, label="measured")
+    axes.fill_between(ks, low, high, color=BLUE, alpha=0.16, lw=0, label="timing noise")
+    axes.axhline(1, color=GREY, label="plain decoding")
     axes.plot(ks, [each.lab for each in points], ":", color=ORANGE, lw=2.2, label="the lab's formula (v = 1)")
     axes.plot(ks, [each.corrected for each in points], "--", color=GREEN, lw=2, label="with the measured v")
-    axes.axhline(1, color=GREY, label="plain decoding")
-    axes.axhspan(min(plain.spread), max(plain.spread), color=GREY, alpha=0.15, lw=0)
-    axes.plot(best.k, best.tally.speedup, "*", ms=19, color=BLUE, mec="white", zorder=4, label=f"best: K = {best.k}")
-    axes.set(title="Speed against K", xlabel="K, guesses a round", ylabel="speed-up", xticks=ks, ylim=(0, None))
+    if starred:
+        best = measured.index(max(measured))
+        axes.plot(ks[best], measured[best], "*", ms=16, color=BLUE, mec="white", zorder=4, label="highest")
     axes.grid(axis="y")
-    in_tokens = (lambda ratio: ratio * plain.pace, lambda tokens: tokens / plain.pace)
-    axes.secondary_yaxis("right", functions=in_tokens).set_ylabel("tokens a second")
-    chart.legend(loc="outside lower center", ncols=3)
-    return chart

@@ -1,0 +1,52 @@
+from dataclasses import replace
+
+import pytest
+
+from minispec.engine import generation
+from minispec.engine.options import Options
+from minispec.engine.prompt_file import Entry
+from minispec.lab.measure import harness
+from minispec.lab.measure.harness import OurMethod, rotated, timed_workspace
+from minispec.model.cache import Reader
+
+ENTRY = Entry("KING:\nThe night is long, and yet no rider comes.\n")
+
+
+@pytest.fixture
+def method(pair):
+    return OurMethod("fixed K", timed_workspace(pair), Options(k=3, max_tokens=12, temperature=0.8, seed=1))
+
+
+def test_the_methods_take_turns_at_going_first():
+    assert ["".join(rotated({name: name for name in "abc"}, turn)) for turn in range(4)] == ["abc", "bca", "cab", "abc"]
+
+
+def test_without_a_prefill_the_text_is_the_same_and_the_draft_still_starts_empty(method, monkeypatch):
+    fresh = method.run(ENTRY)
+    at_first, score = {}, Reader.score
+
+    def noting(self, text, n=1):
+        at_first.setdefault(self, len(self.tokens))
+        return score(self, text, n)
+
+    monkeypatch.setattr(Reader, "score", noting)
+    cached = replace(method, prefill=False).run(ENTRY)
+    assert cached["tokens"] == fresh["tokens"] and at_first[method.workspace.draft] == 0
+    assert cached["reused_tokens"] == len(method.workspace.pair.encode(ENTRY.prompt, method.options)) - 1
+    assert fresh["reused_tokens"] == method.run(ENTRY)["reused_tokens"] == 0
+
+
+def test_r_and_v_are_timed_inside_the_rounds_and_leave_the_drafts_prefill_out(method, monkeypatch):
+    now, score = [0.0], Reader.score
+
+    def on_a_made_up_clock(self, text, n=1):
+        now[0] += 10 + n if self is method.workspace.target else 2 if self.tokens else 500
+        return score(self, text, n)
+
+    monkeypatch.setattr(Reader, "score", on_a_made_up_clock)
+    for module in (harness, generation):
+        monkeypatch.setattr(module, "perf_counter", lambda: now[0])
+    run = method.run(ENTRY)
+    assert (run["guess_seconds"], run["scoring_seconds"]) == (2, 14)
+    assert run["seconds"][:3] == [11, 518, 20]
+    assert replace(method, options=Options(drafter="none", max_tokens=3)).run(ENTRY)["guess_seconds"] is None
