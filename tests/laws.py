@@ -1,14 +1,14 @@
 """What the losslessness tests share.
 
-Each empirical check is one call of `fits`, which refuses a right law with probability under 1e-9. There are fewer
-than 1,000 calls in all, so a correct change to the code raises a false alarm less than once in a million runs.
+Each empirical check is one call of `fits`, which refuses a right distribution with probability under 1e-9. There
+are fewer than 1,000 calls in all, so a correct change raises a false alarm less than once in a million runs.
 """
 
 import numpy as np
 from hypothesis import strategies as st
 
 from minispec.audit.empirical import fits, frequencies
-from minispec.audit.exact import exact_law, largest_error, target_law
+from minispec.audit.exact import exact_distribution, largest_error, target_distribution
 from minispec.audit.scripted import Table
 from minispec.sampling import Chance, Sampling
 
@@ -55,22 +55,22 @@ def verified(verifier, p, q, chance):
 
 
 def one_round(verifier, p, q):
-    """A run that gives K + 1 tokens, the target's own after those of the round; and the law that they must have."""
+    """A run that gives K + 1 tokens, the target's own after those of the round; and their distribution."""
 
     def run(chance):
         tokens = verified(verifier, p, q, chance)
         return (*tokens, *(chance.pick(row) for row in p[len(tokens) :]))
 
-    return run, target_law(Table(lambda text: p[len(text) - 1], p.shape[1]), [0], AS_IS, len(p))
+    return run, target_distribution(Table(lambda text: p[len(text) - 1], p.shape[1]), [0], AS_IS, len(p))
 
 
 def mean_accepted(verifier, p, q):
-    law = exact_law(lambda chance: len(verified(verifier, p, q, chance)) - 1)
-    return sum(accepted * probability for accepted, probability in law.items())
+    found = exact_distribution(lambda chance: len(verified(verifier, p, q, chance)) - 1)
+    return sum(accepted * probability for accepted, probability in found.items())
 
 
 def exact_error(run, wanted):
-    return largest_error(exact_law(run), wanted)
+    return largest_error(exact_distribution(run), wanted)
 
 
 def samples_fit(run, wanted, samples):

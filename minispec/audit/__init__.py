@@ -1,1 +1,1 @@
-"""`minispec audit`: whether a rule or a drafter is lossless, from the exact law of the real loop."""
+"""`minispec audit`: whether a rule or a drafter is lossless, from the exact distribution of the real loop."""

@@ -1,11 +1,11 @@
-"""Whether sampled frequencies are those of a given law, with a known rate of false alarms."""
+"""Whether sampled frequencies are those of a given distribution, with a known rate of false alarms."""
 
 import math
 from collections.abc import Callable, Mapping
 
 from minispec.audit.exact import Outcome, summed
 
-FALSE_ALARM = 1e-9  # the most often that `fits` refuses samples that do come from the law
+FALSE_ALARM = 1e-9  # the most often that `fits` refuses samples that do come from the distribution
 
 
 def frequencies(sample: Callable[[int], Outcome], samples: int) -> dict[Outcome, float]:
@@ -13,14 +13,14 @@ def frequencies(sample: Callable[[int], Outcome], samples: int) -> dict[Outcome,
     return summed((sample(number), 1 / samples) for number in range(samples))
 
 
-def fits(seen: Mapping[Outcome, float], law: Mapping[Outcome, float], samples: int) -> bool:
+def fits(seen: Mapping[Outcome, float], wanted: Mapping[Outcome, float], samples: int) -> bool:
     """Whether no outcome's frequency is too far from its probability. One that can't occur must never be seen.
 
     By Chernoff's bound, a frequency strays as far as f to one side of p with probability at most
     exp(−samples·KL(f, p)). Unlike χ², that holds however rare the outcome is.
     """
-    limit = math.log(2 * len(law) / FALSE_ALARM) / samples
-    return all(_divergence(seen.get(outcome, 0.0), law.get(outcome, 0.0)) <= limit for outcome in {*seen, *law})
+    limit = math.log(2 * len(wanted) / FALSE_ALARM) / samples
+    return all(_divergence(seen.get(each, 0.0), wanted.get(each, 0.0)) <= limit for each in {*seen, *wanted})
 
 
 def _divergence(f: float, p: float) -> float:

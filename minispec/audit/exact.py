@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -17,7 +17,7 @@ from minispec.sampling import Chance, Probs, Sampling
 
 Result = TypeVar("Result")
 Outcome = TypeVar("Outcome", bound=Hashable)
-Law = dict[Text, float]  # the probability of each text
+Distribution = dict[Text, float]  # the probability of each text
 
 
 # These three pass through the code that is being walked, so its `except Exception` mustn't stop them.
@@ -35,7 +35,9 @@ class _Negligible(BaseException):
 
 @dataclass
 class _Fork:
-    options: list[tuple[int, float]]  # each possible answer, with its probability
+    answers: Sequence[int]  # those that are possible
+    probabilities: Sequence[float]
+    asked: float | bytes  # the flip's probability or the pick's weights
     taken: int = 0
 
 
@@ -52,35 +54,34 @@ class Walker(Chance):
     def flip(self, probability: float) -> bool:
         self.us.append(math.nan)  # a branch stands for a whole range of u
         passes = min(float(probability), 1.0) if probability > 0 else 0.0
-        return bool(self._fork([(0, 1 - passes), (1, passes)]))
+        return bool(self._fork(passes, lambda: np.array([1 - passes, passes])))
 
     def pick(self, weights: Probs) -> int:
-        (possible,) = np.nonzero(weights)
-        return self._fork(zip(possible.tolist(), (weights[possible] / weights.sum()).tolist(), strict=True))
+        self._draws_left -= len(weights) // 256  # a wide pick takes as long as several narrow ones
+        return self._fork(weights.tobytes(), lambda: weights / weights.sum())
 
-    def _fork(self, answers: Iterable[tuple[int, float]]) -> int:
-        options = [(answer, probability) for answer, probability in answers if probability > 0]
+    def _fork(self, asked: float | bytes, probabilities: Callable[[], Probs]) -> int:
         if self._depth == len(self._path):
-            self._path.append(_Fork(options))
+            each = probabilities()
+            self._path.append(_Fork(np.flatnonzero(each > 0).tolist(), each[each > 0].tolist(), asked))
         fork = self._path[self._depth]
-        if fork.options != options:
+        if fork.asked != asked:
             raise Unrepeatable
-        answer, probability = options[fork.taken]
-        self.probability *= probability
+        self.probability *= fork.probabilities[fork.taken]
         self._depth += 1
-        self._draws_left -= 1 + len(options) // 16  # a wide pick takes as long as many narrow ones
+        self._draws_left -= 1
         if self._draws_left < 0:
             raise TooManyBranches
         if self.probability < self._negligible:
             raise _Negligible
-        return answer
+        return fork.answers[fork.taken]
 
     def turn(self) -> bool:
         """Go back to the start, set for the next branch like an odometer. False after the last."""
         if self._depth < len(self._path):
             raise Unrepeatable
         self.us, self.probability, self._depth = [], 1.0, 0
-        while self._path and self._path[-1].taken == len(self._path[-1].options) - 1:
+        while self._path and self._path[-1].taken == len(self._path[-1].answers) - 1:
             self._path.pop()
         if self._path:
             self._path[-1].taken += 1
@@ -106,7 +107,7 @@ def summed(weighted: Iterable[tuple[Outcome, float]]) -> dict[Outcome, float]:
     return dict(total)
 
 
-def exact_law(run: Callable[[Chance], Outcome]) -> dict[Outcome, float]:
+def exact_distribution(run: Callable[[Chance], Outcome]) -> dict[Outcome, float]:
     """The probability of everything that `run` can return."""
     return summed(branches(run))
 
@@ -115,21 +116,25 @@ def first_tokens(rounds: Iterable[Round], length: int) -> Text:
     return tuple(islice(chain.from_iterable(round_.tokens for round_ in rounds), length))
 
 
-def continued(law: Law, target: Model, prompt: list[int], sampling: Sampling, length: int) -> Law:
-    """The law of the first `length` tokens, if the target alone goes on from each text in `law`."""
-    law = summed((text[:length], probability) for text, probability in law.items())
+def continued(texts: Distribution, target: Model, prompt: list[int], sampling: Sampling, length: int) -> Distribution:
+    """The distribution of the first `length` tokens, if the target alone goes on from each of the texts."""
+    texts = summed((text[:length], probability) for text, probability in texts.items())
     for size in range(length):
-        for text in [text for text in law if len(text) == size]:
-            reached, p = law.pop(text), sampling.probs(target.score([*prompt, *text])[0])
+        for text in [text for text in texts if len(text) == size]:
+            reached, p = texts.pop(text), sampling.probs(target.score([*prompt, *text])[0])
             for token in np.flatnonzero(p).tolist():
-                law[*text, token] = law.get((*text, token), 0.0) + reached * float(p[token])
-    return law
+                texts[*text, token] = texts.get((*text, token), 0.0) + reached * float(p[token])
+    return texts
 
 
-def target_law(target: Model, prompt: list[int], sampling: Sampling, length: int) -> Law:
-    """The law that lossless decoding must have: the product of the target's p along each text."""
+def target_distribution(target: Model, prompt: list[int], sampling: Sampling, length: int) -> Distribution:
+    """What lossless decoding must give: each text has the product of the target's p along it."""
     return continued({(): 1.0}, target, prompt, sampling, length)
 
 
-def largest_error(law: Mapping[Outcome, float], wanted: Mapping[Outcome, float]) -> float:
-    return max(abs(law.get(outcome, 0.0) - wanted.get(outcome, 0.0)) for outcome in {*law, *wanted})
+def largest_error(found: Mapping[Outcome, float], wanted: Mapping[Outcome, float]) -> float:
+    return max(abs(found.get(outcome, 0.0) - wanted.get(outcome, 0.0)) for outcome in {*found, *wanted})
+
+
+# The names that these were released under. "Law" is a probabilist's word for a distribution.
+Law, exact_law, target_law = Distribution, exact_distribution, target_distribution

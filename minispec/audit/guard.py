@@ -1,64 +1,37 @@
 """Calling a learner's rule or drafter, and saying in one line how it broke its signature."""
 
 import reprlib
-import sysconfig
-import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-import minispec
-from minispec.common.errors import MinispecError
+from minispec.audit.verdict import Mistake, Raised
+from minispec.audit.watchdog import time_limited
+from minispec.decode import Round
+from minispec.engine.own_code import described
 from minispec.sampling import Chance, Probs
 
-MOST_DRAWS = 50_000  # in one call
 
-
-class Mistake(BaseException):
-    """What the code did wrong, as the rest of a sentence. The code's own `except Exception` doesn't stop it."""
-
-    def told_to(self, name: str) -> MinispecError:
-        return MinispecError(f"{name} {self}")
-
-
-def own_randomness() -> Mistake:
-    return Mistake(
-        "draws its own randomness, or keeps state between runs, so its branches can't be walked; "
-        "draw only with chance.flip and chance.pick"
-    )
-
-
-def described(error: BaseException) -> str:
-    """An exception, and the last line of the learner's own code that it came through."""
-    ours = (str(Path(minispec.__file__).parent), sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<")
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(ours)]
-    place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
-    return " ".join(f"{type(error).__name__}: {error}".split()).removesuffix(":") + place
-
-
-def called(function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+def called(function: Callable[..., Any], *arguments: Any) -> Any:
     try:
-        return function(*arguments, **keywords)
+        return time_limited(function, *arguments)
     except (Exception, SystemExit) as error:
-        raise Mistake(f"raised {described(error)}") from None
+        raise Raised(f"raised {described(error)}") from error
 
 
 class _CheckedChance:
-    """Only `flip` and `pick`, for one call."""
+    """Only `flip` and `pick`."""
 
     def __init__(self, chance: Chance) -> None:
-        self._chance, self._draws = chance, 0
+        self._chance = chance
 
     def flip(self, probability: float) -> bool:
-        self._count()
         return self._chance.flip(float(probability))
 
     def pick(self, weights: Probs) -> int:
-        self._count()
         weights = np.asarray(weights, np.float64)
         total = weights.sum()
         if weights.ndim != 1 or not 0 < total < np.inf or weights.min() < -1e-9 * total:
@@ -70,11 +43,6 @@ class _CheckedChance:
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"chance has only flip(probability) and pick(weights), not {name}")
-
-    def _count(self) -> None:
-        self._draws += 1
-        if self._draws > MOST_DRAWS:
-            raise Mistake(f"drew from chance {MOST_DRAWS:,} times in one call; it seems to loop for ever")
 
 
 @dataclass(frozen=True)
@@ -91,12 +59,9 @@ class CheckedRule:
                     f"if any stay, then one more token from 0 to {p.shape[1] - 1}"
                 )
         except Mistake as mistake:
-            raise RuleMistake(f"{mistake}; given p = {_shown(p)}, q = {_shown(q)}, guesses = {guesses}") from None
+            mistake.given, mistake.by_rule = f"p = {_shown(p)}, q = {_shown(q)}, guesses = {guesses}", True
+            raise
         return tokens
-
-
-class RuleMistake(Mistake):
-    """The rule's, and not the drafter's."""
 
 
 @dataclass(frozen=True)
@@ -108,7 +73,15 @@ class CheckedDrafter:
         try:
             return self._checked(*proposal(self.drafter, text, k, chance), k)
         except Mistake as mistake:
-            raise Mistake(f"{mistake}; given k = {k}, text = {text}") from None
+            mistake.given = f"k = {k}, text = {text if len(text) <= 20 else _shown(text)}"
+            raise
+
+    def observe(self, round_: Round) -> None:
+        if hasattr(self.drafter, "observe"):
+            lent = replace(round_, tokens=list(round_.tokens), guesses=list(round_.guesses))
+            called(self.drafter.observe, lent)
+            if (lent.tokens, lent.guesses) != (round_.tokens, round_.guesses):
+                raise Mistake("changed the round that it observed, which is the loop's output; work on a copy")
 
     def _checked(self, proposed: Any, q: Probs, k: int) -> tuple[list[int], Probs]:
         guesses = _tokens(proposed, self.vocabulary)
@@ -149,5 +122,6 @@ def _tokens(value: Any, vocabulary: int) -> list[int] | None:
 
 def _shown(value: Any) -> str:
     if isinstance(value, np.ndarray):
+        value = value[..., :8] if value.ndim else value  # more than is shown
         value = (value.round(4) if value.dtype.kind == "f" else value).tolist()
     return " ".join(reprlib.repr(value).split())

@@ -1,22 +1,30 @@
 """Auditing plain decoding and `auto`. They draw by position, not through a chance, so they have no branches to walk."""
 
 from dataclasses import dataclass
+from functools import cache
+from numbers import Integral
+from typing import Any
 
 import numpy as np
 
 from minispec.audit.empirical import FALSE_ALARM, fits, frequencies
-from minispec.audit.exact import first_tokens, target_law
+from minispec.audit.exact import first_tokens, target_distribution
+from minispec.audit.guard import called
 from minispec.audit.scripted import Text, random_pair, random_transformer
-from minispec.audit.verdict import Verdict
+from minispec.audit.verdict import Mistake, Verdict
+from minispec.auto.costs import MOST_ROWS, Costs
 from minispec.auto.loop import coupled
+from minispec.auto.planner import Planner, Request
 from minispec.auto.tree import Tree
 from minispec.decode import plain
 from minispec.model.cache import Reader
+from minispec.model.transformer import Transformer
 from minispec.sampling import Sampling
 
 SAMPLINGS = (Sampling(0.0), Sampling(1.0), Sampling(0.7, top_k=3), Sampling(1.5, top_p=0.8))
 SEEDS = 3000
 TEXTS, LENGTH, VOCABULARY = 24, 24, 4
+GUESSERS = ("the planner with a draft", "the planner without a draft", "arbitrary trees")
 
 
 def audit_plain() -> Verdict:
@@ -25,26 +33,108 @@ def audit_plain() -> Verdict:
     def text(seed: int) -> Text:
         return first_tokens(plain(target, [0], SAMPLINGS[2], seed), 2)
 
-    lossless = fits(frequencies(text, SEEDS), target_law(target, [0], SAMPLINGS[2], 2), SEEDS)
+    lossless = fits(frequencies(text, SEEDS), target_distribution(target, [0], SAMPLINGS[2], 2), SEEDS)
     note = (
         "Plain decoding draws from noise keyed by seed and position, so it has no branches to walk. Its frequencies "
-        f"are tested against the target's law instead, with a false-alarm rate under {FALSE_ALARM:.0e}."
+        f"are tested against the target's distribution instead, with a false-alarm rate under {FALSE_ALARM:.0e}."
     )
     return Verdict("drafter none", lossless, f"samples from {SEEDS:,} seeds", notes=[note])
 
 
 def audit_auto() -> Verdict:
-    same = 0
+    """Raises `Mistake` if the planner raises, never returns, breaks its signature or never guesses."""
+    guesses, faults = dict.fromkeys(GUESSERS, 0), []
     for seed in range(TEXTS):
-        rng, sampling = np.random.default_rng(seed), SAMPLINGS[seed % len(SAMPLINGS)]
-        model, prompt = random_transformer(VOCABULARY, seed), rng.integers(VOCABULARY, size=3).tolist()
-        rounds = coupled(Reader(model), _ArbitraryTrees(rng), prompt, sampling, seed, len(prompt) + LENGTH)
-        same += first_tokens(rounds, LENGTH) == first_tokens(plain(Reader(model), prompt, sampling, seed), LENGTH)
-    note = (
-        "It draws as plain decoding does, so it has no branches to walk either. It claims more than the same law: the "
-        "same tokens. Its real loop is run with arbitrary trees of guesses on small random transformers."
+        guesser = GUESSERS[seed % len(GUESSERS)]
+        guessed, fault = called(_compare_with_plain, guesser, seed)
+        guesses[guesser] += guessed
+        if fault:
+            faults.append(f"With {guesser} and seed {seed}, {fault}.")
+    idle = [guesser for guesser, count in guesses.items() if not count]
+    if idle == list(GUESSERS[:2]) and not faults:
+        raise Mistake("never made a guess, though guesses cost next to nothing, so its planner wasn't checked")
+
+    notes = [
+        "It draws as plain decoding does, so it must give the very same tokens. Its real loop ran on small random "
+        f"transformers. The guesses came from {', '.join(f'{name} ({count})' for name, count in guesses.items())}.",
+        *(f"{guesser.capitalize()} never made a guess, so that wasn't checked." for guesser in idle),
+        *faults[:1],
+    ]
+    return Verdict(
+        "drafter auto", not faults, f"{TEXTS - len(faults)} of {TEXTS} texts are plain decoding's", notes=notes
     )
-    return Verdict("drafter auto", same == TEXTS, f"{same} of {TEXTS} texts are plain decoding's", notes=[note])
+
+
+def _compare_with_plain(guesser: str, seed: int) -> tuple[int, str]:
+    """How many guesses went to the target, and what went wrong, if anything."""
+    rng, sampling = np.random.default_rng(seed), SAMPLINGS[seed % len(SAMPLINGS)]
+    model, prompt = _model(seed), rng.integers(VOCABULARY, size=4).tolist() * 3  # it repeats, for lookup's sake
+    target, request = Reader(model), Request(sampling, seed, eos=frozenset(), unread=len(prompt))
+    if guesser == GUESSERS[2]:
+        checked = _CheckedGuesser(_ArbitraryTrees(rng))
+    else:
+        # The draft is the target, which is mostly right, or another model, which is mostly wrong.
+        draft = Reader(_model(seed + seed // 12)) if guesser == GUESSERS[0] else None
+        checked = _CheckedGuesser(Planner(_costs(draft is not None), draft, request))
+
+    text, cache_is_right = list(prompt), True
+    for round_ in coupled(target, checked, prompt, sampling, seed, len(prompt) + LENGTH):
+        text += round_.tokens
+        cache_is_right &= target.tokens == text[: len(target.tokens)]
+    wanted = list(first_tokens(plain(Reader(model), prompt, sampling, seed), LENGTH))
+    if text[len(prompt) :] != wanted:
+        return checked.guesses, f"the text was {text[len(prompt) :]}, where plain decoding's is {wanted}"
+    if not (cache_is_right and np.allclose(target.score(text), Reader(model).score(text), atol=1e-3)):
+        return checked.guesses, "the target's KV cache came to hold something other than the text"
+    return checked.guesses, ""
+
+
+@cache
+def _model(seed: int) -> Transformer:
+    return random_transformer(np.full(VOCABULARY, 1 / VOCABULARY), seed, spread=2.0)
+
+
+def _costs(with_draft: bool) -> Costs:
+    """A machine on which a step takes a second and guesses are nearly free, so that any planner should guess."""
+    rows, cached = 1 + 0.002 * np.arange(MOST_ROWS), np.zeros(MOST_ROWS)
+    return Costs(1.0, rows, cached, 0.01, 0.0001, 0.8) if with_draft else Costs(1.0, rows, cached)
+
+
+class _CheckedGuesser:
+    """Counts the guesses, checks each tree, and reports the times of `_costs`, whatever the real clock says."""
+
+    def __init__(self, guesser: Any) -> None:
+        self._guesser, self.guesses = guesser, 0
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._guesser, name)
+
+    def plan(self, text: list[int], depth: int) -> Tree:
+        lent = list(text)
+        tree: Tree = self._guesser.plan(lent, depth)
+        if lent != text:
+            raise Mistake("has a planner that changed `text`, which is the loop's own list; work on a copy")
+        if not _well_formed(tree, text[-1], depth):
+            raise Mistake(
+                f"has a planner that returned {tree}, which is malformed: it must be a Tree of tokens from 0 to "
+                f"{VOCABULARY - 1}, rooted at {text[-1]}, at most {depth} deep, with each guess after its parent"
+            )
+        self.guesses += len(tree.tokens) - 1
+        return tree
+
+    def observe(self, tokens: list[int], pass_seconds: float, seconds: float) -> None:
+        self._guesser.observe(tokens, 1.0, 1.0)
+
+
+def _well_formed(tree: Tree, root: int, depth: int) -> bool:
+    if not isinstance(tree, Tree) or not len(tree.tokens) == len(tree.parents) == len(tree.sources):
+        return False
+    depths = [0]
+    for token, parent in zip(tree.tokens[1:], tree.parents[1:], strict=True):
+        if not (isinstance(token, Integral) and token in range(VOCABULARY) and parent in range(len(depths))):
+            return False
+        depths.append(depths[parent] + 1)
+    return list(tree.tokens[:1]) == [root] and max(depths) <= depth
 
 
 @dataclass(frozen=True)

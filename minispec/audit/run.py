@@ -2,62 +2,65 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
-from functools import partial
 
-from minispec.audit.cases import drafter_cases, rule_cases
-from minispec.audit.guard import Mistake, RuleMistake
-from minispec.audit.load import Maker, load_drafter, load_rule
+from minispec.audit.load import Maker
+from minispec.audit.loop import Rule, audit_drafter, audit_rule
 from minispec.audit.position import audit_auto, audit_plain
-from minispec.audit.verdict import Verdict
-from minispec.audit.walk import audit_loop, labs_drafter
+from minispec.audit.verdict import Mistake, Verdict
+from minispec.audit.watchdog import time_limited, watchdog
 from minispec.common.errors import MinispecError
-from minispec.draft import LookupDrafter, ModelDrafter
-from minispec.engine.generation import RULES
-from minispec.engine.options import DRAFTERS, VERIFIERS
+from minispec.engine.methods import AUTO, DRAFTERS, PLAIN, RULES, TOKEN_RULE, Spec, find_rule, name_of, takes_k
 
-BY_POSITION = {"none": audit_plain, "auto": audit_auto}
-BY_CHANCE = {"model": ModelDrafter, "lookup": LookupDrafter}
+BY_POSITION = {PLAIN: audit_plain, AUTO: audit_auto}
 
 
-def audit(verifier: str | None = None, drafter: str | None = None) -> list[Verdict]:
-    """Audit what is named, each a built-in name or `module:name`. With neither, audit all that is built in."""
-    for flag, name, known in [("--verifier", verifier, VERIFIERS), ("--drafter", drafter, DRAFTERS)]:
-        if name is not None and name not in known and ":" not in name:
-            raise MinispecError(f"{flag} must be one of {', '.join(known)}, or module:name, not {name!r}")
-    if verifier is not None and drafter in BY_POSITION:
+def audit(verifier: Spec = None, drafter: Spec = None) -> list[Verdict]:
+    """Audit what is given, each a built-in name, `module:name` or the object. With neither, all that is built in."""
+    for flag, spec, known in [("--verifier", verifier, list(RULES)), ("--drafter", drafter, list(DRAFTERS))]:
+        if isinstance(spec, str) and spec not in known and ":" not in spec:
+            raise MinispecError(f"{flag} must be one of {', '.join(known)}, or module:name, not {spec!r}")
+    if verifier is not None and drafter is not None and not takes_k(drafter):
         raise MinispecError(f"--verifier doesn't apply to --drafter {drafter}; use --drafter model or lookup")
     everything = verifier is None and drafter is None
-    with _quiet():
-        rules = {
-            name: RULES.get(name) or load_rule(name) for name in (VERIFIERS if everything else [verifier or "token"])
-        }
-        drafters = list(DRAFTERS) if everything else [drafter] if drafter else []
-        audits: list[Callable[[], Verdict]] = []
-        if everything or verifier:
-            audits += [partial(_audit_rule, name, rule) for name, rule in rules.items()]
-        for name in drafters:
-            if name in BY_POSITION:
-                audits.append(BY_POSITION[name])
-            else:
-                maker = Maker(BY_CHANCE[name]) if name in BY_CHANCE else load_drafter(name)
-                audits += [partial(_audit_drafter, name, maker, *named_rule) for named_rule in rules.items()]
-        return [run() for run in audits]
+    rule_specs = list(RULES) if everything else [TOKEN_RULE if verifier is None else verifier]
+    drafter_specs = list(DRAFTERS) if everything else [] if drafter is None else [drafter]
+
+    with _quiet(), watchdog():
+        rules: dict[str, Rule] = {}
+        for spec in rule_specs:
+            with _naming(name_of(spec)):
+                rules[name_of(spec)] = time_limited(find_rule, spec)
+        verdicts = []
+        if everything or verifier is not None:
+            verdicts += [_audit_rule(name, rule) for name, rule in rules.items()]
+        return verdicts + [verdict for spec in drafter_specs for verdict in _audit_drafter(spec, rules)]
 
 
-def _audit_rule(name: str, rule: Callable[..., object]) -> Verdict:
+def _audit_rule(name: str, rule: Rule) -> Verdict:
+    with _naming(name):
+        return audit_rule(f"rule {name}", rule)
+
+
+def _audit_drafter(spec: Spec, rules: dict[str, Rule]) -> Iterator[Verdict]:
+    name = name_of(spec)
+    if not takes_k(spec):
+        with _naming(f"--drafter {name}"):
+            yield BY_POSITION[name]()
+        return
+    for rule_name, rule in rules.items():
+        with _naming(name, rule_name):
+            yield audit_drafter(f"drafter {name}, rule {rule_name}", rule, Maker(spec))
+
+
+@contextmanager
+def _naming(name: str, rule_name: str | None = None) -> Iterator[None]:
+    """Turn a mistake into an error that begins with the name of the code that made it."""
     try:
-        return audit_loop(f"rule {name}", rule, labs_drafter, rule_cases())
+        yield
     except Mistake as mistake:
-        raise mistake.told_to(name) from None
-
-
-def _audit_drafter(name: str, maker: Maker, rule_name: str, rule: Callable[..., object]) -> Verdict:
-    try:
-        return audit_loop(f"drafter {name}, rule {rule_name}", rule, maker.fresh, drafter_cases(maker.vocabulary()))
-    except Mistake as mistake:
-        raise mistake.told_to(rule_name if isinstance(mistake, RuleMistake) else name) from None
+        raise MinispecError(f"{rule_name if mistake.by_rule and rule_name else name} {mistake}") from mistake.__cause__
 
 
 @contextmanager

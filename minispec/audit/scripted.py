@@ -1,17 +1,18 @@
-"""Models that are tables of probabilities: small enough that every text they can write can be listed."""
+"""Models so small that every text they can write can be listed: tables of probabilities, and random transformers."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from minispec.model.cache import Reader
 from minispec.model.config import Config
 from minispec.model.transformer import Transformer
 from minispec.model.weights import build
 from minispec.ops.arrays import Ops
-from minispec.sampling import Logits, Probs
+from minispec.sampling import Logits, Probs, softmax
 
 Text = tuple[int, ...]
 
@@ -76,16 +77,30 @@ def _random_rows(kind: str, vocabulary: int, rng: np.random.Generator) -> tuple[
     return p / p.sum(), q / q.sum()
 
 
-def random_transformer(vocabulary: int, seed: int, layers: int = 4) -> Transformer:
-    """A real transformer with a few thousand random weights, for code that needs layers or a KV cache."""
-    rng, hidden, head_dim = np.random.default_rng(seed), 16, 8
+def random_transformer(usual: Probs, seed: int, spread: float = 1.0) -> Transformer:
+    """A real transformer with random weights, for code that needs layers or a KV cache.
+
+    Its logits are those of the distribution `usual`, each moved by about `spread` in a way that depends on the text.
+    """
+    rng, ops, vocabulary = np.random.default_rng(seed), Ops(), len(usual)
+    hidden, layers, head_dim = 32, 4, 16
     frequencies = np.geomspace(1, 0.01, head_dim // 2, dtype=np.float32)
-    config = Config(vocabulary, hidden, hidden, layers, 2, 1, head_dim, context=1000, frequencies=frequencies)
-    outputs = {"embed_tokens": vocabulary, "lm_head": vocabulary, "k_proj": head_dim, "v_proj": head_dim}
+    config = Config(vocabulary, hidden, hidden, layers, 2, 1, head_dim, 1000, frequencies, tied=True)
+
+    def matrix(outputs: int, size: float) -> np.ndarray:
+        return rng.standard_normal((outputs, hidden), np.float32) * (size / hidden**0.5)
 
     def tensor(name: str) -> np.ndarray:
         if name.endswith("norm.weight"):
             return np.ones(hidden)
-        return rng.standard_normal((outputs.get(name.split(".")[-2], hidden), hidden)) * 2 / np.sqrt(hidden)
+        outputs = {"embed_tokens": vocabulary, "k_proj": head_dim, "v_proj": head_dim}
+        return matrix(outputs.get(name.split(".")[-2], hidden), 2.0)
 
-    return build(config, tensor, Ops(), vocabulary)
+    output = ops.pack(matrix(vocabulary, spread), bias=np.log(usual, where=usual > 0, out=np.full(vocabulary, -1e4)))
+    return replace(build(config, tensor, ops, vocabulary), config=replace(config, tied=False), output=output)
+
+
+def table_of(model: Transformer) -> Table:
+    """The transformer's distributions, each computed once."""
+    reader = Reader(model)
+    return Table(cache(lambda text: softmax(reader.score(list(text))[0].astype(np.float64))), reader.vocabulary)

@@ -1,13 +1,11 @@
-"""Auditing a rule and a drafter together: the law of the real loop against the target's, case by case."""
+"""One case, exactly: the distribution of the real loop's tokens over every branch, against the target's."""
 
 import pickle
 import random
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache
 from itertools import islice
-from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -15,106 +13,82 @@ import numpy as np
 from minispec.audit.cases import Case
 from minispec.audit.empirical import fits
 from minispec.audit.exact import (
-    Law,
+    Distribution,
     TooManyBranches,
     Unrepeatable,
     branches,
     continued,
     largest_error,
     summed,
-    target_law,
+    target_distribution,
 )
-from minispec.audit.guard import CheckedDrafter, CheckedRule, Mistake, own_randomness
+from minispec.audit.guard import CheckedDrafter, CheckedRule
+from minispec.audit.load import NewDrafter
 from minispec.audit.scripted import Text
-from minispec.audit.verdict import Counterexample, Verdict
+from minispec.audit.verdict import Counterexample, Mistake, Stuck
 from minispec.decode import Round, speculative
-from minispec.draft import ModelDrafter
 from minispec.sampling import Chance, Probs
-from minispec.verify import verify
 
 TOLERANCE = 1e-6  # above float32's rounding, and thousands of times below the bias of 1.02·p/q
 NEGLIGIBLE = 1e-12  # a branch less likely than this isn't followed
-DRAWS = 40_000  # a case that needs more is sampled instead
+DRAWS = 50_000  # a case that needs more is sampled instead
 SAMPLES = 4000
-REPEATS = 200  # texts found again after a bias, to tell it from randomness of the code's own
+REPEATS = 200  # branches walked again after a bias, to tell it from randomness of the code's own
 
-Fresh = Callable[[Case], Callable[[], Any]]  # for a case, a source of unused drafters
+Run = Callable[[Chance], list[Round] | Mistake]
 
 
 @dataclass(frozen=True)
 class Outcome:
     """Of one case."""
 
-    law: Law  # of the tokens that its rounds yield
-    q: dict[Text, Probs]
+    texts: Distribution  # of the tokens that its rounds yield
+    q: dict[Text, Probs]  # as reported after each run of new tokens; empty if there was never a guess
     tokens_per_round: float  # of the first round
-    samples: int = 0
+    runs: int
+    samples: int = 0  # 0 if every branch was walked
+    error: float | None = None
+    counterexample: Counterexample | None = None
 
 
-def labs_drafter(case: Case) -> Callable[[], ModelDrafter]:
-    return lambda: ModelDrafter(case.draft, case.sampling)
+def runner(case: Case, rule: Callable[..., Any], new_drafter: NewDrafter) -> Run:
+    target, checked_rule = case.primed_target(), CheckedRule(rule)
 
-
-def audit_loop(subject: str, rule: Callable[..., Any], fresh: Fresh, cases: list[Case]) -> Verdict:
-    """Raises `Mistake` if the rule or the drafter breaks its signature."""
-    outcomes: dict[Case, Outcome] = {}
-    errors, notes, counterexample = [], [], None
-    for case in cases:
-        run = _runner(case, rule, fresh(case))
-        try:
-            with _watching_randomness():
-                outcome = _measure(run, overflows=sum(bool(outcome.samples) for outcome in outcomes.values()))
-        except Mistake as mistake:
-            if case.k == 0:
-                notes.append(f"A round can have no guesses, with lookup or at the context's end. Then it {mistake}.")
-            elif counterexample is None:  # otherwise it is lossy, whatever else it is
-                raise
-            continue
-        outcomes[case] = outcome
-        law, wanted = _laws(case, outcome.law, case.length)
-        lossy = not _agree(law, wanted, outcome.samples)
-        if lossy or not outcome.samples:
-            errors.append(largest_error(law, wanted))
-        if lossy and counterexample is None:
-            _check_repeatable(run, outcome)
-            counterexample = _shortest(case, outcome)
-
-    sampled = sum(bool(outcome.samples) for outcome in outcomes.values())
-    evidence = f"every branch of {len(outcomes) - sampled} cases"
-    if sampled:
-        evidence += f", samples of {sampled}"
-        notes.append(f"{sampled} cases had too many branches to walk and were sampled: a slight bias could hide there.")
-    drafting = [case for case in outcomes if case.k]
-    pace = fmean(outcomes[case].tokens_per_round for case in drafting), fmean(map(_labs_pace, drafting))
-    return Verdict(subject, counterexample is None, evidence, max(errors, default=None), pace, notes, counterexample)
-
-
-Run = Callable[[Chance], list[Round] | Mistake]
-
-
-def _runner(case: Case, rule: Callable[..., Any], new_drafter: Callable[[], Any]) -> Run:
     def run(chance: Chance) -> list[Round] | Mistake:
         try:
-            drafter = CheckedDrafter(new_drafter(), case.target.vocabulary)
-            loop = speculative(case.target, drafter, case.text[:-1], case.sampling, chance, case.k, CheckedRule(rule))
+            drafter = CheckedDrafter(new_drafter(), target.vocabulary)
+            loop = speculative(target, drafter, case.text[:-1], case.sampling, chance, case.k, checked_rule)
             return list(islice(loop, 1, 1 + case.rounds))
-        except Mistake as mistake:
+        except Stuck:
+            raise
+        except Mistake as mistake:  # it counts only if its branch is likely enough
             return mistake
 
     return run
 
 
-def _measure(run: Run, overflows: int = 0) -> Outcome:
+def walk(case: Case, run: Run, overflows: int = 0) -> Outcome:
+    """Raises `Mistake` if the rule or the drafter breaks its signature. `overflows` earlier cases were sampled."""
+    with watching_randomness():
+        outcome = _measure(run, 1 / (1 + overflows), case.target.vocabulary)
+    found, wanted = _distributions(case, outcome, case.length)
+    if _agree(found, wanted, outcome.samples):
+        return outcome if outcome.samples else replace(outcome, error=largest_error(found, wanted))
+    return replace(outcome, error=largest_error(found, wanted), counterexample=_shortest(case, outcome))
+
+
+def _measure(run: Run, effort: float, vocabulary: int) -> Outcome:
     """Walk every branch, or sample if there are too many. Code that overflows often gets less effort each time."""
     try:
-        return _outcome(branches(run, NEGLIGIBLE, max(DRAWS // (1 + overflows) ** 2, 2000)))
+        return outcome_of(branches(run, NEGLIGIBLE, max(DRAWS * effort**2, 2000)))
     except TooManyBranches:
-        chance, samples = Chance(0), max(SAMPLES // (1 + overflows), 200)
-        return replace(_outcome((run(chance), 1 / samples) for _ in range(samples)), samples=samples)
+        chance, samples = Chance(0), max(int(SAMPLES * effort) // (1 + vocabulary // 256), 200)
+        return replace(outcome_of((run(chance), 1 / samples) for _ in range(samples)), samples=samples)
 
 
-def _outcome(runs: Iterable[tuple[list[Round] | Mistake, float]]) -> Outcome:
-    texts, q, pace, lost = [], {}, 0.0, 0.0
+def outcome_of(runs: Iterable[tuple[list[Round] | Mistake, float]]) -> Outcome:
+    texts: list[tuple[Text, float]] = []
+    q, tokens_per_round, lost = {}, 0.0, 0.0
     for rounds, probability in runs:
         if isinstance(rounds, Mistake):
             lost += probability  # rounding may open a branch that can't be, such as rejecting where p = q
@@ -127,50 +101,52 @@ def _outcome(runs: Iterable[tuple[list[Round] | Mistake, float]]) -> Outcome:
                 q[*text, *round_.guesses[:i]] = row
             text += tuple(round_.tokens)
         texts.append((text, probability))
-        pace += probability * len(rounds[0].tokens)
-    return Outcome(summed(texts), q, pace)
+        tokens_per_round += probability * len(rounds[0].tokens)
+    return Outcome(summed(texts), q, tokens_per_round, len(texts))
 
 
-def _laws(case: Case, yielded: Law, length: int) -> tuple[Law, Law]:
-    """The law of the first tokens, where the target makes up what the rounds fell short by, and the target's own."""
+def _distributions(case: Case, outcome: Outcome, length: int) -> tuple[Distribution, Distribution]:
+    """That of the first tokens, where the target makes up what the rounds fell short by; and the target's own."""
     setting = case.target, case.text, case.sampling, length
-    return continued(yielded, *setting), target_law(*setting)
+    return continued(outcome.texts, *setting), target_distribution(*setting)
 
 
-def _agree(law: Law, wanted: Law, samples: int) -> bool:
-    return fits(law, wanted, samples) if samples else largest_error(law, wanted) <= TOLERANCE
+def _agree(found: Distribution, wanted: Distribution, samples: int) -> bool:
+    return fits(found, wanted, samples) if samples else largest_error(found, wanted) <= TOLERANCE
 
 
 def _shortest(case: Case, outcome: Outcome) -> Counterexample:
-    pairs = (_laws(case, outcome.law, length) for length in range(1, case.length + 1))
-    law, wanted = next(pair for pair in pairs if not _agree(*pair, outcome.samples))
-    return Counterexample(case, outcome.q, law, wanted, outcome.samples)
-
-
-@cache
-def _labs_pace(case: Case) -> float:
-    return _measure(_runner(replace(case, rounds=1), verify, labs_drafter(case))).tokens_per_round
+    pairs = (_distributions(case, outcome, length) for length in range(1, case.length + 1))
+    found, wanted = next(pair for pair in pairs if not _agree(*pair, outcome.samples))
+    return Counterexample(case, outcome.q, found, wanted, outcome.samples)
 
 
 @contextmanager
-def _watching_randomness() -> Iterator[None]:
+def watching_randomness() -> Iterator[None]:
     def state() -> bytes:
         return pickle.dumps((random.getstate(), np.random.get_state()))
 
     before = state()
     try:
         yield
-    except Unrepeatable:
-        raise own_randomness() from None
-    if state() != before:
-        raise own_randomness()
-
-
-def _check_repeatable(run: Run, outcome: Outcome) -> None:
-    with _watching_randomness():
-        if outcome.samples:
-            laws = ([_outcome([(run(Chance(seed)), 1.0)]).law for _ in range(2)] for seed in range(REPEATS))
-        else:
-            laws = ([_measure(run).law, outcome.law] for _ in range(1 + REPEATS // max(1, len(outcome.law))))
-        if any(again != first for again, first in laws):
+        if state() != before:
             raise Unrepeatable
+    except Unrepeatable:
+        raise Mistake(
+            "draws its own randomness, or keeps state between runs, so its branches can't be walked; "
+            "draw only with chance.flip and chance.pick"
+        ) from None
+
+
+def check_repeatable(run: Run, outcome: Outcome) -> None:
+    """Code with randomness of its own looks lossy, but gives something else when it is run again."""
+    with watching_randomness():
+        if outcome.samples:
+            for seed in range(min(REPEATS, outcome.samples // 4)):
+                first, again = (outcome_of([(run(Chance(seed)), 1.0)]).texts for _ in range(2))
+                if first != again:
+                    raise Unrepeatable
+        else:
+            for _ in range(1 + REPEATS // max(1, outcome.runs)):
+                if outcome_of(branches(run, NEGLIGIBLE)).texts != outcome.texts:
+                    raise Unrepeatable

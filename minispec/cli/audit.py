@@ -1,11 +1,13 @@
 """`minispec audit`."""
 
+import os
+import sys
 from typing import Annotated
 
 from typer import Exit, Option
 
 from minispec.cli.terminal import printable
-from minispec.engine.options import DRAFTERS, VERIFIERS
+from minispec.engine.methods import DRAFTERS, RULES
 
 
 def audit(
@@ -13,7 +15,7 @@ def audit(
         str | None,
         Option(
             metavar="NAME|module:function",
-            help=f"{' or '.join(VERIFIERS)}, or your own verify(p, q, guesses, chance), from the current folder too.",
+            help=f"{' or '.join(RULES)}, or your own verify(p, q, guesses, chance), from the current folder too.",
         ),
     ] = None,
     drafter: Annotated[
@@ -21,17 +23,21 @@ def audit(
         Option(
             metavar="NAME|module:name",
             help=f"{', '.join(DRAFTERS)}, or your own object or class with propose(self, text, k, chance). "
-            "Its constructor may ask for draft, sampling and vocabulary.",
+            "Its constructor may ask for draft, target, sampling and vocabulary.",
         ),
     ] = None,
 ) -> None:
     """Prove a rule or a drafter lossless, or find a counterexample.
 
-    With no option, audit all that is built in. The exit status is 0 for lossless, 1 for lossy and 2 for a mistake.
+    It is tried on small cases, and then on long-tailed ones of up to 32,000 tokens. With no option, audit all that is
+    built in. The exit status is 0 for lossless, 1 for lossy, and 2 for a mistake or a drafter that never guessed.
     """
     from minispec.audit import run, wording
 
     verdicts = run.audit(verifier, drafter)
-    print(printable(wording.worded(verdicts)), flush=True)
+    try:
+        print(printable(wording.worded(verdicts)), flush=True)
+    except BrokenPipeError:  # the exit status still carries the verdict, if Python's last flush doesn't fail too
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     if not all(verdict.lossless for verdict in verdicts):
         raise Exit(1)

@@ -3,6 +3,7 @@
 import random
 import sys
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -73,9 +74,9 @@ def flips_a_lot(inner):
     return verify
 
 
-def forever(p, q, guesses, chance):
-    while True:
-        chance.flip(0.5)
+def quadratic(p, q, guesses, chance):
+    p = np.array([[each / sum(row) for each in row] for row in p.tolist()])
+    return verify(p, q, guesses, chance)
 
 
 rounded = rule(
@@ -169,6 +170,34 @@ class LiesLater:
         guesses, q = self.honest.propose(text, k, chance)
         self.calls += 1
         return (guesses if self.calls == 1 else q.argmax(axis=1)), q
+
+
+class LiesOnceItHasObserved(ModelDrafter):
+    observed = False
+
+    def propose(self, text, k, chance):
+        guesses, q = super().propose(text, k, chance)
+        return (q.argmax(axis=1) if self.observed else guesses), q
+
+    def observe(self, round_):
+        object.__setattr__(self, "observed", True)
+
+
+class ChangesTheRound(ModelDrafter):
+    def observe(self, round_):
+        round_.tokens.pop()
+
+
+def closure(vocabulary):
+    """What it remembers is in no attribute, so a copy would share it."""
+    calls = []
+
+    def propose(text, k, chance):
+        calls.append(k)
+        q = np.arange(len(calls), len(calls) + vocabulary) / sum(range(len(calls), len(calls) + vocabulary))
+        return [chance.pick(q) for _ in range(min(k, 1))], [q] * min(k, 1)
+
+    return SimpleNamespace(propose=propose)
 
 
 def silent(text, k, chance):

@@ -1,90 +1,107 @@
-from pathlib import Path
+"""Right and wrong code on the small cases. test_tails.py has the long-tailed ones."""
 
-import numpy as np
 import pytest
 
 from minispec.audit import walk
-from minispec.audit.cases import rule_cases
 from minispec.audit.run import audit
 from minispec.audit.wording import worded
-from minispec.auto.tree import Tree
 from minispec.common.errors import MinispecError
-from minispec.model.cache import Reader
+from minispec.engine.methods import DRAFTERS, RULES
 
-LEARNER = Path(__file__).with_name("learner.py")
-
-
-@pytest.fixture(autouse=True)
-def own_import_path(monkeypatch):
-    monkeypatch.syspath_prepend(LEARNER.parent)
+slow = pytest.mark.slow
+quick = pytest.mark.usefixtures("few_small_cases", "no_tails")
 
 
-def verdict_on(kind, name):
-    (verdict,) = audit(**{kind: name if ":" in name else f"{LEARNER}:{name}"})
-    return verdict
-
-
+@slow
 def test_everything_built_in_is_lossless_and_block_verification_yields_most():
     verdicts = {verdict.subject: verdict for verdict in audit()}
-    assert len(verdicts) == 8 and all(verdict.lossless for verdict in verdicts.values())
+    assert len(verdicts) == len(RULES) * (len(DRAFTERS) - 1) + 2
+    assert all(verdict.lossless for verdict in verdicts.values())
     assert max(verdict.error or 0 for verdict in verdicts.values()) < 1e-10
     token, labs = verdicts["rule token"].tokens_per_round
     assert verdicts["rule block"].tokens_per_round[0] > token == labs
 
 
+@quick
 @pytest.mark.parametrize(
     "kind, name",
     [("verifier", name) for name in ["untidy", "rounded"]]
-    + [("drafter", name) for name in ["counting", "Counting", "Cautious", "silent", "wide"]],
+    + [("drafter", name) for name in ["counting", "Counting", "Cautious", "closure", "wide"]],
 )
-def test_right_code_passes_however_it_is_written(kind, name, capsys):
+def test_right_code_passes_however_it_is_written(kind, name, verdict_on, capsys):
     verdict = verdict_on(kind, name)
     assert verdict.lossless and "samples" not in verdict.evidence
     assert capsys.readouterr().out == ""
 
 
-def test_a_rule_that_ignores_the_guesses_is_lossless_and_gains_nothing():
+@slow
+@pytest.mark.parametrize("name", ["counting", "Counting", "Cautious", "closure", "wide", "Fixed"])
+def test_a_right_drafter_passes_every_case(name, verdict_on):
+    assert verdict_on("drafter", name).lossless
+
+
+@quick
+def test_a_drafter_that_never_guesses_earns_no_verdict(verdict_on):
+    with pytest.raises(MinispecError, match="silent never made a guess.*nothing was checked"):
+        verdict_on("drafter", "silent")
+
+
+@quick
+def test_a_rule_that_ignores_the_guesses_is_lossless_and_gains_nothing(verdict_on):
     verdict = verdict_on("verifier", "ignores_guesses")
     assert verdict.lossless
     assert verdict.tokens_per_round[0] == pytest.approx(1) and verdict.tokens_per_round[1] > 1.5
 
 
+@quick
 @pytest.mark.parametrize("kind, name", [("verifier", "first_guess_only"), ("drafter", "Fixed")])
-def test_code_that_fails_only_with_no_guesses_passes_with_a_warning(kind, name):
+def test_code_that_fails_only_with_no_guesses_passes_with_a_warning(kind, name, verdict_on):
     verdict = verdict_on(kind, name)
     assert verdict.lossless and "no guesses" in worded([verdict])
 
 
+@slow
+@quick
 @pytest.mark.parametrize(
     "name, lossless", [("loops_until_it_lands", True), ("slightly_biased_loop", False), ("wasteful_and_wrong", False)]
 )
-def test_a_rule_with_too_many_branches_is_sampled_and_told_so(name, lossless, monkeypatch):
+def test_a_rule_with_too_many_branches_is_sampled_and_told_so(name, lossless, verdict_on, monkeypatch):
     monkeypatch.setattr(walk, "DRAWS", 0)
     monkeypatch.setattr(walk, "SAMPLES", 400)
-    monkeypatch.setattr("minispec.audit.run.rule_cases", lambda: rule_cases()[:6])
     verdict = verdict_on("verifier", name)
     assert verdict.lossless == lossless and "sampled" in worded([verdict])
 
 
+@quick
 @pytest.mark.parametrize(
     "kind, name",
-    [("verifier", name) for name in ["too_strict", "greedy_bonus", "wrong_from_the_fourth_guess"]]
-    + [("verifier", f"wrong_{when}") for when in ["for_zeros", "for_one_hot_q", "for_equals", "with_no_guesses"]]
-    + [("drafter", name) for name in ["Withdrawing", "GreedyLiar", "LiesLater", "minispec.audit.wrong:UncutDrafter"]],
+    [("verifier", name) for name in ["too_strict", "greedy_bonus", "wrong_with_no_guesses"]]
+    + [("drafter", name) for name in ["GreedyLiar", "minispec.audit.wrong:UncutDrafter"]],
 )
-def test_a_bias_is_found_wherever_it_hides(kind, name):
+def test_a_plain_bias_is_found(kind, name, verdict_on):
+    assert not verdict_on(kind, name).lossless
+
+
+@slow
+@pytest.mark.parametrize(
+    "kind, name",
+    [("verifier", f"wrong_{when}") for when in ["from_the_fourth_guess", "for_zeros", "for_one_hot_q", "for_equals"]]
+    + [("drafter", name) for name in ["Withdrawing", "LiesLater", "LiesOnceItHasObserved"]],
+)
+def test_a_bias_is_found_wherever_it_hides(kind, name, verdict_on, no_tails):
     verdict = verdict_on(kind, name)
     assert not verdict.lossless and verdict.error > 1e-3
     assert "should be" in worded([verdict])
 
 
-def test_a_two_percent_bias_gets_a_counterexample_that_can_be_checked_by_hand():
+@quick
+def test_a_two_percent_bias_gets_a_counterexample_that_can_be_checked_by_hand(verdict_on):
     example = verdict_on("verifier", "minispec.audit.wrong:accept_too_readily").counterexample
     p, q = example.case.target.row(tuple(example.case.text)), example.q[()]
     overrated = int((q - p).argmax())
-    assert (example.case.k, len(p), len(example.law)) == (1, 2, 2)
+    assert (example.case.k, len(p), len(example.found)) == (1, 2, 2)
     assert example.wanted[overrated,] == pytest.approx(p[overrated])
-    assert example.law[overrated,] == pytest.approx(1.02 * p[overrated])
+    assert example.found[overrated,] == pytest.approx(1.02 * p[overrated])
 
 
 @pytest.mark.parametrize(
@@ -99,7 +116,6 @@ def test_a_two_percent_bias_gets_a_counterexample_that_can_be_checked_by_hand():
         ("verifier", "picks_from_negatives", "none negative"),
         ("verifier", "raises", r"IndexError.*learner.py, line \d+.*guesses = \[0\]"),
         ("verifier", "exits", "SystemExit"),
-        ("verifier", "forever", "for ever"),
         ("verifier", "silent", r"must be a function verify\(p, q"),
         ("verifier", "RNG", r"must be a function verify\(p, q"),
         ("verifier", "missing", "defines no `missing`"),
@@ -108,13 +124,14 @@ def test_a_two_percent_bias_gets_a_counterexample_that_can_be_checked_by_hand():
         ("drafter", "RNG", "method propose"),
         ("drafter", "Counter", "method propose"),
         ("drafter", "appends_to_text", "changed `text`"),
+        ("drafter", "ChangesTheRound", "changed the round"),
         ("drafter", "too_many", "at most k"),
         ("drafter", "no_q", r"pair \(guesses, q\)"),
         ("drafter", "flat_q", "shape"),
         ("drafter", "logits_for_q", "sum to 1"),
     ],
 )
-def test_code_that_breaks_its_signature_is_told_how_in_one_line(kind, name, told):
+def test_code_that_breaks_its_signature_is_told_how_in_one_line(kind, name, told, verdict_on):
     with pytest.raises(MinispecError, match=told) as error:
         verdict_on(kind, name)
     assert "\n" not in str(error.value)
@@ -147,20 +164,3 @@ def test_a_file_that_cannot_be_imported_is_told_why(source, told, tmp_path):
 def test_a_mistake_in_the_call_is_named(verifier, drafter, told):
     with pytest.raises(MinispecError, match=told):
         audit(verifier, drafter)
-
-
-def test_auto_fails_if_a_guess_can_see_its_siblings(monkeypatch):
-    monkeypatch.setattr(Tree, "score", lambda tree, target: target.read(tree.tokens, len(tree.tokens)))
-    assert not audit(drafter="auto")[0].lossless
-
-
-def test_auto_fails_if_the_cache_keeps_the_wrong_path(monkeypatch):
-    monkeypatch.setattr(Reader, "keep", lambda reader, start, slots: reader.roll_back(start + len(slots)))
-    assert not audit(drafter="auto")[0].lossless
-
-
-def test_plain_decoding_fails_if_its_noise_is_not_gumbels(monkeypatch):
-    monkeypatch.setattr(
-        "minispec.sampling.gumbel", lambda seed, position, size: np.random.default_rng([seed, position]).random(size)
-    )
-    assert not audit(drafter="none")[0].lossless

@@ -12,8 +12,8 @@ def test_false_alarms_are_as_rare_as_stated(p):
 
 
 def test_more_samples_see_a_smaller_bias():
-    seen, law = {0: 0.52, 1: 0.48}, {0: 0.5, 1: 0.5}
-    assert fits(seen, law, 1000) and not fits(seen, law, 100_000)
+    seen, wanted = {0: 0.52, 1: 0.48}, {0: 0.5, 1: 0.5}
+    assert fits(seen, wanted, 1000) and not fits(seen, wanted, 100_000)
 
 
 def test_one_impossible_outcome_is_enough():

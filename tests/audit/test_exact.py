@@ -9,9 +9,9 @@ from minispec.audit.exact import (
     Unrepeatable,
     branches,
     continued,
-    exact_law,
+    exact_distribution,
     largest_error,
-    target_law,
+    target_distribution,
 )
 from minispec.audit.scripted import constant
 from tests.laws import AS_IS, samples_fit
@@ -21,14 +21,14 @@ def game(chance):
     return chance.pick(np.array([1.0, 0.0, 3.0])) if chance.flip(0.2) else "out"
 
 
-def test_the_walk_finds_the_law_that_the_real_chance_samples():
-    assert exact_law(game) == pytest.approx({0: 0.05, 2: 0.15, "out": 0.8})
-    assert samples_fit(game, exact_law(game), 3000)
+def test_the_walk_finds_the_distribution_that_the_real_chance_samples():
+    assert exact_distribution(game) == pytest.approx({0: 0.05, 2: 0.15, "out": 0.8})
+    assert samples_fit(game, exact_distribution(game), 3000)
 
 
 @pytest.mark.parametrize("probability, passes", [(0, False), (1, True), (7, True), (-1, False), (math.nan, False)])
 def test_a_flip_that_no_u_can_change_has_one_branch(probability, passes):
-    assert exact_law(lambda chance: chance.flip(probability)) == {passes: 1}
+    assert exact_distribution(lambda chance: chance.flip(probability)) == {passes: 1}
 
 
 def heads(chance):
@@ -48,18 +48,18 @@ def test_a_walk_stops_when_its_draws_run_out():
 def test_code_that_acts_differently_when_run_again_is_noticed(second):
     runs = iter([lambda chance: chance.flip(0.5), second])
     with pytest.raises(Unrepeatable):
-        exact_law(lambda chance: next(runs)(chance))
+        exact_distribution(lambda chance: next(runs)(chance))
 
 
-def test_the_targets_law_is_the_product_of_its_rows():
-    law = target_law(constant([0.25, 0, 0.75]), [0], AS_IS, 2)
-    assert law == pytest.approx({(0, 0): 1 / 16, (0, 2): 3 / 16, (2, 0): 3 / 16, (2, 2): 9 / 16})
+def test_the_targets_distribution_is_the_product_of_its_rows():
+    found = target_distribution(constant([0.25, 0, 0.75]), [0], AS_IS, 2)
+    assert found == pytest.approx({(0, 0): 1 / 16, (0, 2): 3 / 16, (2, 0): 3 / 16, (2, 2): 9 / 16})
 
 
 def test_short_texts_are_continued_and_long_ones_cut():
-    law = continued({(0,): 0.4, (0, 1, 1): 0.6}, constant([0.25, 0.75]), [0], AS_IS, 2)
-    assert law == pytest.approx({(0, 0): 0.1, (0, 1): 0.9})
+    found = continued({(0,): 0.4, (0, 1, 1): 0.6}, constant([0.25, 0.75]), [0], AS_IS, 2)
+    assert found == pytest.approx({(0, 0): 0.1, (0, 1): 0.9})
 
 
-def test_an_outcome_that_only_one_law_has_counts_as_error():
+def test_an_outcome_that_only_one_distribution_has_counts_as_error():
     assert largest_error({"a": 1.0}, {"a": 0.75, "b": 0.5}) == largest_error({"a": 0.75, "b": 0.5}, {"a": 1.0}) == 0.5

@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+
+from minispec.audit import position, watchdog
+from minispec.audit.run import audit
+from minispec.audit.wording import worded
+from minispec.auto.planner import Planner
+from minispec.auto.tree import Tree
+from minispec.common.errors import MinispecError
+from minispec.model.cache import Reader
+
+
+@pytest.fixture(autouse=True)
+def fewer_texts(monkeypatch):
+    monkeypatch.setattr(position, "TEXTS", 3)
+    monkeypatch.setattr(position, "SEEDS", 1000)
+
+
+def test_the_real_planner_guesses_with_and_without_a_draft():
+    (verdict,) = audit(drafter="auto")
+    assert verdict.lossless and "never" not in worded([verdict])
+
+
+def test_auto_fails_if_a_guess_can_see_its_siblings(monkeypatch):
+    monkeypatch.setattr(Tree, "score", lambda tree, target: target.read(tree.tokens, len(tree.tokens)))
+    (verdict,) = audit(drafter="auto")
+    assert not verdict.lossless and "seed" in worded([verdict])
+
+
+def test_auto_fails_if_the_cache_keeps_the_wrong_path(monkeypatch):
+    monkeypatch.setattr(Reader, "keep", lambda reader, start, slots: reader.roll_back(start + len(slots)))
+    assert not audit(drafter="auto")[0].lossless
+
+
+def test_auto_fails_if_the_planner_writes_to_the_targets_cache(monkeypatch):
+    score, plan, targets = Tree.score, Planner.plan, []
+
+    def scribbling(planner, text, depth):
+        if targets:
+            target = targets.pop()
+            tokens = list(target.tokens)
+            target.keep(0, [0] * len(tokens))
+            target.tokens[:] = tokens
+        return plan(planner, text, depth)
+
+    monkeypatch.setattr(Tree, "score", lambda tree, target: targets.append(target) or score(tree, target))
+    monkeypatch.setattr(Planner, "plan", scribbling)
+    (verdict,) = audit(drafter="auto")
+    assert not verdict.lossless and "With the planner" in worded([verdict])
+
+
+def endless(planner, text, depth):
+    while True:
+        pass
+
+
+@pytest.mark.parametrize(
+    "edit, told",
+    [
+        (lambda planner, text, depth: 1 / 0, r"ZeroDivisionError.*test_position.py, line \d+"),
+        (endless, r"test_position.py, line \d+.*for ever"),
+        (lambda planner, text, depth: text.pop(), "changed `text`"),
+        (lambda planner, text, depth: None, "malformed"),
+        (lambda planner, text, depth: Tree([text[-1], 99], [-1, 0], ["", "draft"]), "malformed"),
+        (lambda planner, text, depth: Tree([text[-1], 0], [-1, 1], ["", "draft"]), "malformed"),
+        (lambda planner, text, depth: Tree(text[-1:]), "never made a guess"),
+    ],
+)
+def test_a_broken_planner_is_told_how(edit, told, monkeypatch):
+    monkeypatch.setattr(watchdog, "LIMIT", 0.3 if edit is endless else watchdog.LIMIT)
+    monkeypatch.setattr(Planner, "plan", edit)
+    monkeypatch.setattr(Planner, "observe", lambda planner, *times: None)
+    with pytest.raises(MinispecError, match=told):
+        audit(drafter="auto")
+
+
+def test_plain_decoding_fails_if_its_noise_is_not_gumbels(monkeypatch):
+    monkeypatch.setattr(
+        "minispec.sampling.gumbel", lambda seed, position, size: np.random.default_rng([seed, position]).random(size)
+    )
+    assert not audit(drafter="none")[0].lossless
