@@ -4,7 +4,7 @@ The checks are of form alone. Whether the method is lossless is for `minispec au
 """
 
 import reprlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from types import ModuleType
 from typing import Any
@@ -78,7 +78,7 @@ class CheckedDrafter:
     def observe(self, round_: Round) -> None:
         if hasattr(self.drafter, "observe"):
             with blamed_on(self.name):
-                self.drafter.observe(round_)
+                self.drafter.observe(replace(round_, tokens=list(round_.tokens), guesses=list(round_.guesses)))
 
     def _check_q(self, q: Probs, guesses: list[int]) -> None:
         shape = (len(guesses), self.vocabulary)

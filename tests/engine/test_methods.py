@@ -79,10 +79,11 @@ def test_a_drafter_observes_each_round_that_it_proposed_for(pair):
 
     class Watching(ModelDrafter):
         def observe(self, round_):
-            seen.append(round_)
+            seen.append((round_.tokens.copy(), round_.guesses, id(round_.p)))
+            round_.tokens.clear()  # which mustn't reach the text
 
     steps = list(Generation(Workspace(pair), PROMPT, Options(drafter=Watching, max_tokens=12)))
-    assert [id(round_) for round_ in seen] == [id(step.round) for step in steps[1:]] != []
+    assert seen == [(step.round.tokens, step.round.guesses, id(step.round.p)) for step in steps[1:]] != []
 
 
 def test_only_what_a_constructor_asks_for_is_loaded():

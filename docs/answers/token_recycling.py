@@ -1,0 +1,27 @@
+"""A worked answer to the exercise on token recycling: guess from what the target's earlier passes computed."""
+
+import numpy as np
+
+from minispec.decode import Round
+from minispec.sampling import Chance, Probs, one_hot
+
+
+class Recycler:
+    def __init__(self, vocabulary: int) -> None:
+        self.vocabulary = vocabulary
+        self.successor: dict[int, int] = {}  # the target's favourite after each token, when it last scored that token
+        self.last = 0  # of the text, when the round began
+
+    def propose(self, text: list[int], k: int, chance: Chance) -> tuple[list[int], Probs]:
+        token = self.last = text[-1]
+        guesses: list[int] = []
+        while len(guesses) < k and token in self.successor:
+            token = self.successor[token]
+            guesses.append(token)
+        # Nothing was left to chance, so q is one-hot. It is not the p that the guess was remembered from.
+        return guesses, one_hot(np.array(guesses, dtype=int)[:, None], self.vocabulary)
+
+    def observe(self, round_: Round) -> None:
+        """The pass gave a p after every guess, the rejected ones too. Those would otherwise be thrown away."""
+        for token, p in zip([self.last, *round_.guesses], round_.p, strict=True):
+            self.successor[token] = int(p.argmax())
