@@ -4,7 +4,6 @@ import pytest
 from hypothesis import HealthCheck, settings
 from threadpoolctl import threadpool_limits
 
-from minispec.auto.meter import Meter
 from minispec.auto.planner import Planner
 from minispec.engine.pair import Pair, names
 from minispec.ops.choose import choose
@@ -31,12 +30,9 @@ def pytest_generate_tests(metafunc):
 
 @pytest.fixture
 def steady_clock(monkeypatch):
-    """In a `favourable_workspace`, everything takes just as long as the planner believes."""
+    """In a `favourable_workspace`, a round takes one step, however busy the machine is."""
     observe = Planner.observe
-    monkeypatch.setattr(
-        Planner, "observe", lambda self, tokens, *_: observe(self, tokens, self._pass, self._pass + self._spent)
-    )
-    monkeypatch.setattr(Meter, "record_draft_step", lambda self, seconds: None)
+    monkeypatch.setattr(Planner, "observe", lambda self, tokens, *_: observe(self, tokens, 1.0, 1.0))
 
 
 @cache

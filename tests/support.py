@@ -10,7 +10,7 @@ import ml_dtypes
 import numpy as np
 from safetensors.numpy import save_file
 
-from minispec.auto.costs import MOST_ROWS, Costs
+from minispec.auto.timings import MOST_ROWS, GivenTimings
 from minispec.engine.generation import Workspace
 from minispec.engine.pair import names
 from minispec.model.checkpoint import tensor_shapes
@@ -79,9 +79,12 @@ def chat_model(folder, source=TINY_TARGET, **config):
     return folder
 
 
-def favourable_workspace(pair, **changes):
-    """One in which `auto` finds rows and drafts nearly free, and so speculates even on a tiny model."""
-    workspace = Workspace(pair)
-    costs = {"rows": 1 + np.arange(MOST_ROWS) / 20, "cached": np.zeros(MOST_ROWS), "step_seconds": 1.0}
-    workspace.costs = Costs(**costs | {"draft_step": 0.02, "draft_read": 1e-4, "agreement": 0.7} | changes)
+def favourable_workspace(pair, **steps):
+    """One in which `auto` finds rows and drafts nearly free, and so speculates even on a tiny model.
+
+    `steps` gives another cost to a step of "draft" or of "self".
+    """
+    workspace, rows = Workspace(pair), 1 + np.arange(MOST_ROWS) / 20
+    costs = {"target": 1.0, "draft": 0.02 if pair.draft_name else np.inf, "self": np.inf} | steps
+    workspace.timings = GivenTimings({model: (step * rows).tolist() for model, step in costs.items()})
     return workspace

@@ -53,17 +53,21 @@ def coupled(
         began = perf_counter()
         tree = guesser.plan(text, end - len(text) - 1)
         planned = perf_counter()
-        logits = tree.score(target)
-        path, tokens = [0], [draw(logits[0], sampling, seed, len(text))]
-        scored = perf_counter()
-        while tokens[-1] in (guessed := tree.children(path[-1])):
-            path.append(guessed[tokens[-1]])
-            tokens.append(draw(logits[path[-1]], sampling, seed, len(text) + len(tokens)))
-        root = len(text) - 1
-        target.keep(root, [root + row for row in path])
+        path, tokens = _check(target, tree, len(text), sampling, seed)
+        checked = perf_counter()
         text += tokens
-        guesser.observe(tokens, scored - planned, perf_counter() - began)
+        guesser.observe(tokens, checked - planned, checked - began)
         rest = guesser.rest()
 
-        guesses, sources = tokens[:-1] + list(guessed)[:1], [tree.sources[row] for row in path[1:]]
+        guesses = tokens[:-1] + list(tree.children(path[-1]))[:1]
+        sources = [tree.sources[row] for row in path[1:]]
         yield TreeRound(tokens, guesses, drafted=len(tree.tokens) - 1, sources=sources, tree=tree, path=path)
+
+
+def _check(target: Reader, tree: Tree, length: int, sampling: Sampling, seed: int) -> tuple[list[int], list[int]]:
+    """Score the tree in one pass, draw down it, and keep the surviving path in the cache."""
+    logits = tree.score(target)
+    path, tokens = tree.walk(lambda row, depth: draw(logits[row], sampling, seed, length + depth))
+    root = length - 1
+    target.keep(root, [root + row for row in path])
+    return path, tokens

@@ -1,32 +1,33 @@
-"""Deciding what to guess: the draft, lookup or nothing, and how far.
+"""Deciding who guesses, and how far.
 
-A guess is worth the probability that decoding reaches it, in tokens. Time is worth `pace` tokens a
-step, the rate that decoding has been making. The planner asks the draft while a step of it is worth
-its time, then sends as many of the likeliest guesses as are worth their rows.
+Lookup and the small draft guess for the self-draft, and the self-draft's text is the guess for the
+target. One rule decides everything. A guess is worth the probability that decoding reaches it, in
+tokens, and time is worth the tokens that decoding has lately made in it. A pass is made, and a guess
+is sent, only if it is expected to bring more than it costs. So a level that doesn't pay is left out.
 """
 
-from collections.abc import Set
-from dataclasses import dataclass
+from collections.abc import Iterable, Set
+from dataclasses import dataclass, field
 from itertools import accumulate
 from time import perf_counter
 
-from minispec.auto.budget import Budget
-from minispec.auto.costs import MOST_ROWS, Costs
-from minispec.auto.guesses import Guess, Guesses
-from minispec.auto.meter import Meter
-from minispec.auto.odds import Odds, race
-from minispec.auto.tree import Tree, score_paths
-from minispec.auto.window import LARGEST, SMALLEST, Window
-from minispec.model.cache import Reader, shared_prefix
-from minispec.sampling import Sampling
-from minispec.theory import speedup
+import numpy as np
 
-# Steps that the draft may spend on a prompt, for each token still to come. The whole is worth more than a part.
-READING_ALL, READING_PART = 0.08, 0.03
-RESERVE = 0.1  # of the budget, kept from reading for the round that is to use it
-CAUGHT_UP = 3  # tokens that a draft step reads for the price of one
-PROMISE = 2.4  # a draft step is worth its best token, and more: runners-up, companions and going further
-PACE_MEMORY = 0.9  # of earlier rounds, kept with each new one
+from minispec.auto.acceptance import Acceptance, with_noise
+from minispec.auto.candidates import Candidates, Guess
+from minispec.auto.timings import MOST_ROWS, Timings
+from minispec.auto.tree import Tree
+from minispec.auto.window import Window
+from minispec.model.cache import Reader, shared_prefix
+from minispec.model.self_draft import SelfDraft
+from minispec.ops.backend import Ops
+from minispec.sampling import Sampling
+
+TOP = 8  # of a model's tokens at one position, so many are looked at
+RISK = 0.03  # the share of plain decoding's time that may go on the draft's prefill, or on guesses that keep failing
+PACE_MEMORY = 0.9  # the share of earlier rounds that the pace keeps with each new one
+LONGEST_REST = 32  # tokens
+OPTIMISM = 1.5
 
 
 @dataclass(frozen=True)
@@ -34,91 +35,160 @@ class Request:
     sampling: Sampling
     seed: int
     eos: Set[int]
-    unread: int  # tokens of the prompt that the target has to read
+    unread: int = 0  # tokens of the prompt that the target has to prefill; this planner has no use for it
+    ops: Ops = field(default_factory=Ops)  # the backend that holds the logits
+
+
+@dataclass(frozen=True)
+class Prices:
+    """What a pass of 1, 2, … rows costs each model, in the tokens that decoding would make in that time."""
+
+    target: list[float]
+    self_draft: list[float]
+    draft_step: float
 
 
 class Planner:
-    """The guesser of one request. It counts in steps: one row through the target, at the text's present length."""
+    """The guesser of one request."""
 
-    def __init__(self, costs: Costs, draft: Reader | None, request: Request) -> None:
-        self._costs, self._request, self._odds, self._meter = costs, request, Odds(), Meter(costs)
-        gain = max(speedup(costs.agreement, k, costs.draft_step, costs.rows[k]) for k in range(1, MOST_ROWS))
-        self._window = Window(draft) if draft is not None and gain > 1 else None
-        self._budget = Budget(max(1.0, request.unread * costs.rows[-1] / MOST_ROWS))
-        self._recent_tokens, self._recent_cost = 2 * max(1.0, gain), 2.0
-
-    def rest(self) -> int:
-        return self._budget.rest()
+    def __init__(
+        self, costs: Timings, draft: Reader | Window | None, request: Request, self_draft: SelfDraft | None = None
+    ) -> None:
+        self._timings, self._request, self._self_draft = costs, request, self_draft
+        self._window = draft if isinstance(draft, Window | None) else Window(draft)
+        self._acceptance = Acceptance()
+        self._recent_tokens, self._recent_steps = 3.0, 2.0  # their ratio is the pace, in tokens a plain step
+        self._rest = 0
+        self._two_levels = False  # whether the self-draft took part in the last round
+        self._candidates = Candidates([], 0, request.eos, self._acceptance)  # of the round under way
+        self._rows = 1
+        self._prefill_seconds = 0.0
 
     def plan(self, text: list[int], depth: int) -> Tree:
-        passes = self._meter.passes(len(text))
-        self._step = float(passes[0])  # in the meter's units
-        self._extra = (passes[1:] / self._step - 1).tolist()  # what 1, 2, … guesses add to a pass
-        self._pace = max(1.0, self._recent_tokens / self._recent_cost)
-        self._spent = 0.0  # on the draft, this round
-
-        ahead = 0 if self._meter.in_doubt() else min(depth, MOST_ROWS - 1)
-        self._guesses = Guesses(text, ahead, self._request.eos, self._odds)
-        if self._window and (tip := self._worthwhile_tip()) and (view := self._view(self._window, text, depth)):
-            for _ in range(MOST_ROWS):
-                self._ask_draft(self._window.draft, view, len(text), tip)
-                if not (tip := self._worthwhile_tip()):
+        timed_enough = self._timings.rounds >= 2 and not self._rest  # all prices are relative to a plain step
+        reach = min(depth, MOST_ROWS - 1) if timed_enough else 0
+        candidates = self._candidates = Candidates(text, reach, self._request.eos, self._acceptance)
+        prices, tip = self._prices(), candidates.root
+        while True:
+            while guess := self._worth_a_draft_step(tip, prices):
+                if not self._ask_draft(text, depth, guess):
                     break
-
-        self._sent, _ = self._best_count(self._guesses.root.descendants(), self._spent)
-        self._pass = float(passes[self._sent])
-        return self._guesses.tree(self._sent)
+            if not (tree := self._worth_a_self_pass(tip, prices)):
+                break
+            tip = self._ask_self_draft(text, tip, tree)
+        self._two_levels = tip is not candidates.root
+        count, _ = _best_count(_reaches(candidates.root), prices.target)
+        self._rows = count + 1
+        return candidates.tree(candidates.root, count)
 
     def observe(self, tokens: list[int], pass_seconds: float, seconds: float) -> None:
-        self._meter.record_pass(self._sent, self._pass, pass_seconds)
-        cost = seconds / self._meter.unit_seconds / self._step
-        self._budget.record(len(tokens), cost)
-        self._budget.excuse(cost - self._spent - self._pass / self._step)
+        self._timings.record("target", self._rows, pass_seconds)
+        self._acceptance.fade()
+        self._candidates.learn(self._candidates.root, tokens)
+        step_seconds = self._timings.passes("target")[0] * self._timings.unit_seconds
+        steps, self._prefill_seconds = max(1.0, (seconds - self._prefill_seconds) / step_seconds), 0.0
         self._recent_tokens = PACE_MEMORY * self._recent_tokens + len(tokens)
-        # Reading a prompt is paid once, and says nothing of the pace.
-        self._recent_cost = PACE_MEMORY * self._recent_cost + min(cost, 1.5 * self._pass / self._step)
-        self._odds.fade()
-        self._guesses.learn(tokens, self._costs.agreement)
+        self._recent_steps = PACE_MEMORY * self._recent_steps + steps
+        # While guessing is slower than plain decoding, each loss is followed by enough plain steps to dilute it.
+        losing = self._recent_tokens < self._recent_steps and not self._rest
+        self._rest = min(LONGEST_REST, max(0, int((steps - len(tokens)) / RISK))) if losing else 0
 
-    def _worthwhile_tip(self) -> Guess | None:
-        """Where a draft step would add most, if that is more than it costs."""
-        tip = max(self._guesses.tips(), key=Guess.doubt, default=None)
-        if tip is None:
+    def rest(self) -> int:
+        return self._rest
+
+    def _prices(self) -> Prices:
+        target = self._timings.passes("target")
+        pace = max(1.0, self._recent_tokens / self._recent_steps) / target[0]
+        self_draft = self._timings.passes("self") if self._self_draft else [np.inf]
+        draft_step = self._timings.passes("draft")[0] if self._window else np.inf
+        return Prices([pace * cost for cost in target], [pace * cost for cost in self_draft], pace * draft_step)
+
+    def _worth_a_draft_step(self, tip: Guess, prices: Prices) -> Guess | None:
+        """The guess from `tip` on where the small draft would add most, if that is more than its step costs."""
+        candidates = self._candidates
+        unasked = [guess for guess in (tip, *tip.descendants()) if not guess.asked and candidates.can_grow(guess)]
+        if not unasked or self._window is None:
             return None
-        guesses, cost = self._guesses.root.descendants(), self._meter.draft_step / self._step
-        hoped = Guess([], tip.doubt() * self._odds.corrected("step", self._costs.agreement))
-        gain = self._best_count([*guesses, hoped], self._spent + cost)[1] - self._best_count(guesses, self._spent)[1]
-        return tip if PROMISE * gain > self._pace * cost else None
+        guess = max(unasked, key=Guess.dead_end)
+        hoped = guess.dead_end() * candidates.agreement("draft")
+        gain = _gain(_reaches(candidates.root), hoped, prices.target)
+        if self._two_levels:
+            gain = max(gain, _gain(_reaches(tip), hoped, prices.self_draft))
+        return guess if OPTIMISM * gain > prices.draft_step else None
 
-    def _best_count(self, guesses: list[Guess], spent: float) -> tuple[int, float]:
-        """How many of the likeliest guesses to send, and by how many tokens they outweigh their rows."""
-        expected = accumulate(sorted((guess.reach for guess in guesses), reverse=True))
-        best, allowed = (0, 0.0), self._budget.risk() - spent
-        for count, (tokens, extra) in enumerate(zip(expected, self._extra, strict=False), 1):
-            if extra <= allowed and tokens - self._pace * extra > best[1]:
-                best = (count, tokens - self._pace * extra)
-        return best
+    def _worth_a_self_pass(self, tip: Guess, prices: Prices) -> Tree | None:
+        """The guesses after `tip` for the self-draft to check, if the target's pass would gain more than that costs."""
+        if self._self_draft is None or tip.asked == "self" or not self._candidates.can_grow(tip):
+            return None
+        under = sorted(_reaches(tip), reverse=True)
+        count, _ = _best_count(under, prices.self_draft)
+        tokens = 1 + sum(under[:count]) / tip.reach  # that the pass is expected to yield
 
-    def _view(self, window: Window, text: list[int], to_come: int) -> list[int] | None:
-        """What the draft is to read. None if the text is beyond its context, or too dear to read yet."""
-        read, first = self._costs.draft_read / self._step, not window.opened
-        worthwhile = max(READING_PART * to_come, min(SMALLEST * read, 0.2 * to_come))
-        if len(text) <= LARGEST and len(text) * read <= READING_ALL * to_come:
-            worthwhile = len(text) * read
-        available = (self._budget.stake() if first else self._budget.risk()) - RESERVE
-        view = window.view(text, affordable=round(min(worthwhile, available) / read))
-        if view is not None:
-            self._spent = read * max(0, len(view) - shared_prefix(window.draft.tokens, view) - CAUGHT_UP)
-            if first:
-                self._budget.invest(self._spent)
-        return view
+        # Those would stand in a chain after the tip, with guesses like the present ones behind them.
+        agreement, below = self._candidates.agreement("self"), set(tip.descendants())
+        others = [guess.reach for guess in self._candidates.root.descendants() if guess not in below]
 
-    def _ask_draft(self, draft: Reader, view: list[int], length: int, tip: Guess) -> None:
-        start, request = perf_counter(), self._request
-        caught_up = len(view) - shared_prefix(draft.tokens, view) <= CAUGHT_UP
-        paths = [guess.path for guess in (tip, *(self._guesses.companions(tip) if caught_up else []))]
-        logits = score_paths(draft, view, paths) if len(paths) > 1 else draft.score(view + tip.path)
-        for path, row in sorted(zip(paths, logits, strict=True), key=lambda each: len(each[0])):
-            self._guesses.extend(path, race(row, request.sampling, request.seed, length + len(path)))
-        self._meter.record_draft_step(perf_counter() - start)
-        self._spent += self._meter.draft_step / self._step
+        def worth_with(length: int) -> float:
+            chain = [tip.reach * agreement**i for i in range(1, length + 1)]
+            behind = [reach * agreement**length for reach in under]
+            return _best_count(others + chain + behind, prices.target)[1]
+
+        whole, fraction = divmod(tokens, 1)
+        hoped = (1 - fraction) * worth_with(int(whole)) + fraction * worth_with(int(whole) + 1)
+        draft_steps = sum(guess.asked == "draft" for guess in (tip, *below))  # those behind will take as many
+        cost = prices.self_draft[count] + (draft_steps * prices.draft_step if draft_steps else 0)
+        return self._candidates.tree(tip, count) if hoped - worth_with(0) > cost else None
+
+    def _ask_draft(self, text: list[int], to_come: int, guess: Guess) -> bool:
+        """One step of the small draft. False if the text is beyond its context, or too dear for it to prefill."""
+        assert self._window is not None
+        draft, timings = self._window.draft, self._timings
+        affordable = RISK * to_come * timings.passes("target")[0] / timings.cheapest_row("draft")
+        view = self._window.view(text, int(affordable))
+        if view is None or len(view + guess.path) > draft.context:
+            return False
+        start, rows = perf_counter(), len(view + guess.path) - shared_prefix(draft.tokens, view + guess.path)
+        (scores,) = self._top(draft.score(view + guess.path), [len(text + guess.path)])
+        timings.record("draft", max(1, rows), seconds := perf_counter() - start)
+        if rows > 2 * LONGEST_REST:  # it is paid once, and says nothing of the pace
+            self._prefill_seconds += seconds
+        self._candidates.grow(guess, "draft", scores)
+        return True
+
+    def _ask_self_draft(self, text: list[int], tip: Guess, tree: Tree) -> Guess:
+        """A round of the coupled loop, with the self-draft as its target. Returns the last guess that it made."""
+        assert self._self_draft is not None
+        start, root = perf_counter(), len(text + tip.path) - 1
+        scores = self._top(tree.score(self._self_draft), [root + 1 + depth for depth in tree.depths()])
+        path, tokens = tree.walk(lambda row, depth: next(iter(scores[row]), 0))
+        self._self_draft.keep(root, [root + row for row in path])
+        self._timings.record("self", len(tree.tokens), perf_counter() - start)
+
+        self._candidates.learn(tip, tokens)
+        for row in path:
+            self._candidates.grow(tip, "self", scores[row])
+            if not tip.children:
+                return tip
+            tip = tip.children[0]
+        self._candidates.look_up(tip)
+        return tip
+
+    def _top(self, logits: np.ndarray, positions: list[int]) -> list[dict[int, float]]:
+        request = self._request
+        rows = [with_noise(row, request.sampling, request.seed, at) for row, at in zip(logits, positions, strict=True)]
+        return request.ops.top(np.stack(rows), TOP)
+
+
+def _reaches(top: Guess) -> list[float]:
+    return [guess.reach for guess in top.descendants()]
+
+
+def _best_count(reaches: Iterable[float], prices: list[float]) -> tuple[int, float]:
+    """How many of the likeliest guesses to put in a pass, and by how many tokens they outweigh their rows."""
+    expected = accumulate(sorted(reaches, reverse=True), initial=0.0)
+    worths = [tokens - (price - prices[0]) for tokens, price in zip(expected, prices, strict=False)]
+    return worths.index(max(worths)), max(worths)
+
+
+def _gain(reaches: list[float], another: float, prices: list[float]) -> float:
+    return _best_count([*reaches, another], prices)[1] - _best_count(reaches, prices)[1]

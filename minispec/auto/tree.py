@@ -1,10 +1,12 @@
 """A tree of guesses, and scoring all of its paths in one pass."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from minispec.model.cache import Reader, shared_prefix
+from minispec.model.cache import Reader
+from minispec.model.self_draft import SelfDraft
 from minispec.sampling import Logits
 
 
@@ -14,28 +16,32 @@ class Tree:
 
     tokens: list[int]
     parents: list[int] = field(default_factory=lambda: [-1])
-    sources: list[str] = field(default_factory=lambda: [""])  # "draft", "runner_up" or "lookup"
+    sources: list[str] = field(default_factory=lambda: [""])  # "draft", "self", "runner_up" or "lookup"
 
     def children(self, row: int) -> dict[int, int]:
         """The row of each token that is guessed to follow `row`."""
         return {self.tokens[child]: child for child, parent in enumerate(self.parents) if parent == row}
 
-    def score(self, target: Reader) -> Logits:
+    def score(self, target: Reader | SelfDraft) -> Logits:
         """[rows, vocabulary], given a cache that holds the text up to the root."""
         visible = np.eye(len(self.tokens), dtype=bool)
         for row, parent in enumerate(self.parents[1:], 1):
             visible[row] |= visible[parent]
         return target.read(self.tokens, len(self.tokens), visible)
 
+    def depths(self) -> list[int]:
+        depths = [0]
+        for parent in self.parents[1:]:
+            depths.append(depths[parent] + 1)
+        return depths
 
-def score_paths(reader: Reader, text: list[int], paths: list[list[int]]) -> Logits:
-    """[paths, vocabulary]: what follows `text` and each path, in one pass. The cache keeps the first path."""
-    texts = [text + path for path in paths]
-    start = min(shared_prefix(reader.tokens, each[:-1]) for each in texts)
-    # A row for each different run of unread tokens. It sees the runs that it begins with.
-    runs = list(dict.fromkeys(tuple(each[start : end + 1]) for each in texts for end in range(start, len(each))))
-    visible = np.array([[run[: len(other)] == other for other in runs] for run in runs])
-    reader.roll_back(start)
-    logits = reader.read([run[-1] for run in runs], len(runs), visible)
-    reader.roll_back(len(texts[0]))
-    return logits[[runs.index(tuple(each[start:])) for each in texts]]
+    def walk(self, choose: Callable[[int, int], int]) -> tuple[list[int], list[int]]:
+        """Go down from the root while the token that `choose(row, depth)` gives was guessed.
+
+        Returns the rows that were passed, and the token chosen at each. The last token is no guess.
+        """
+        path, tokens = [0], [choose(0, 0)]
+        while tokens[-1] in (guessed := self.children(path[-1])):
+            path.append(guessed[tokens[-1]])
+            tokens.append(choose(path[-1], len(tokens)))
+        return path, tokens

@@ -4,15 +4,22 @@ Reading a long prompt can cost the draft more than it will ever save. It may be 
 without harm to the output, so it skips the middle, and reads more once that has been earned.
 """
 
-from minispec.model.cache import Reader, shared_prefix
+from typing import Protocol
+
+from minispec.draft import Model
+from minispec.model.cache import shared_prefix
 
 SMALLEST = 64  # tokens; with fewer, the draft guesses too poorly
 LARGEST = 1024  # with more, attention slows each of its steps
 OPENING = 0.25  # the share for the start of the text, where instructions tend to be
 
 
+class Draft(Model, Protocol):
+    tokens: list[int]  # those in its cache
+
+
 class Window:
-    def __init__(self, draft: Reader) -> None:
+    def __init__(self, draft: Draft) -> None:
         self.draft = draft
         self._skipped: tuple[int, int] | None = None  # None until the draft has been afforded a view
 

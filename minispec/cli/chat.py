@@ -56,7 +56,7 @@ class Conversation:
 
         from minispec.cli.show import Screen
         from minispec.engine.generation import Generation, new_seed
-        from minispec.engine.workspace import Workspace, calibration_of
+        from minispec.engine.workspace import Workspace
 
         self._pair, self._options = pair, options
         self._templated = bool(pair.chat.source) and not options.raw
@@ -65,9 +65,9 @@ class Conversation:
         self.messages: list[dict[str, str]] = []
 
         pair.encode("Hello", options)  # a mistake in the flags is found before the weights are read
-        self._new_workspace = partial(Workspace, pair, calibration_of(pair))
+        self._new_workspace = partial(Workspace, pair)
         self._workspace = self._new_workspace()
-        Generation(self._workspace, "Hello", options)  # loads the draft and calibrates, so that no answer waits for it
+        Generation(self._workspace, "Hello", options)  # loads the drafts, so that no answer waits for it
         note_settings(options, self._seed)
         if not self._templated:
             note("there is no chat template, so the model continues the text so far, your lines and its own")

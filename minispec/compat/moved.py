@@ -3,6 +3,11 @@
 # The old path of a module, and its path now.
 MODULES = {
     "minispec.api": "minispec.engine.api",
+    "minispec.auto.budget": "minispec.compat.auto.budget",
+    "minispec.auto.costs": "minispec.compat.auto.costs",
+    "minispec.auto.guesses": "minispec.compat.auto.guesses",
+    "minispec.auto.meter": "minispec.compat.auto.meter",
+    "minispec.auto.odds": "minispec.compat.auto.odds",
     "minispec.errors": "minispec.common.errors",
     "minispec.files": "minispec.common.files",
     "minispec.generation": "minispec.engine.generation",

@@ -19,7 +19,7 @@ from minispec.engine.methods import FIXED_K, takes_k
 from minispec.engine.options import Options, unheeded
 from minispec.engine.pair import Name, Pair, names
 from minispec.engine.records import Completion, Token
-from minispec.engine.workspace import Workspace, calibration_of, sampling_of
+from minispec.engine.workspace import Workspace, sampling_of
 from minispec.text.prompt import Prompt
 
 _log = logging.getLogger("minispec")
@@ -46,7 +46,7 @@ class Engine:
 
     def __init__(self, pair: Pair) -> None:
         self._pair = pair
-        self._caches = Caches(partial(Workspace, pair, calibration_of(pair)))
+        self._caches = Caches(partial(Workspace, pair))
         self._lock = lock = threading.RLock()
         if hasattr(os, "register_at_fork"):
             # A fork waits for the lock, so that a child inherits neither a held lock nor a half-loaded draft.

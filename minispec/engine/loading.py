@@ -1,14 +1,18 @@
 """Reading a model's weights onto a backend, with a clear error if they don't fit or are damaged."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from minispec.common.errors import MinispecError
 from minispec.engine.model_files import ModelFiles
 from minispec.model.cache import Reader
 from minispec.model.checkpoint import EMBEDDING, HEAD
+from minispec.model.self_draft import rounded_copy
 from minispec.model.transformer import Transformer
 from minispec.model.weights import build
 from minispec.ops.backend import Ops
+from minispec.ops.rounding import BYTES_A_WEIGHT
 
 
 def load_model(files: ModelFiles, ops: Ops, vocabulary: int, int8: bool = False) -> Transformer:
@@ -31,6 +35,23 @@ def load_model(files: ModelFiles, ops: Ops, vocabulary: int, int8: bool = False)
         raise MinispecError(f"{too_large}; {remedy}") from None
     if not bool(np.isfinite(logits).all()):
         raise MinispecError(f"{name} is damaged: its weights give NaN or infinite logits")
+    return model
+
+
+def self_draft_bytes(files: ModelFiles, ops: Ops) -> int:
+    return int(files.checkpoint.parameters * (BYTES_A_WEIGHT if ops.tuned else 4))
+
+
+def make_self_draft(files: ModelFiles, target: Transformer) -> Transformer:
+    needed = self_draft_bytes(files, target.ops)
+    too_large = MinispecError(f"the self-draft doesn't fit in memory: it needs {needed / 1e9:.1f} GB beside the target")
+    if needed > target.ops.backend.free_bytes():
+        raise too_large
+    try:
+        model = rounded_copy(target)
+        Reader(replace(model, layers=model.layers[:1])).score([0])  # this compiles the kernels, outside any timing
+    except MemoryError:
+        raise too_large from None
     return model
 
 

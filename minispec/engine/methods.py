@@ -26,14 +26,15 @@ class BuiltIn:
     source: str | None = None  # what `accepted_from` calls its guesses
 
 
-PLAIN, FIXED_K, LOOKUP, AUTO = "none", "model", "lookup", "auto"
+PLAIN, FIXED_K, LOOKUP, SELF, AUTO = "none", "model", "lookup", "self", "auto"
 DRAFTERS = {
     PLAIN: BuiltIn(),
     FIXED_K: BuiltIn("minispec.draft:ModelDrafter", source="draft"),
     LOOKUP: BuiltIn("minispec.draft:LookupDrafter", source="lookup"),
+    SELF: BuiltIn("minispec.draft:self_drafter", source="self"),
     AUTO: BuiltIn(),
 }
-SOURCES = ("draft", "runner_up", "lookup")  # the keys that `accepted_from` always has
+SOURCES = ("draft", "runner_up", "lookup", "self")  # the keys that `accepted_from` always has
 
 TOKEN_RULE, BLOCK_RULE = "token", "block"
 RULES = {TOKEN_RULE: "minispec.verify:verify", BLOCK_RULE: "minispec.block:verify_block"}
@@ -42,6 +43,7 @@ RULES = {TOKEN_RULE: "minispec.verify:verify", BLOCK_RULE: "minispec.block:verif
 ALIASES = {
     "draft": ("draft", "model", "draft_model"),
     "target": ("target", "target_model"),
+    "self_draft": ("self_draft",),
     "sampling": ("sampling",),
     "vocabulary": ("vocabulary", "vocabulary_size", "vocab", "vocab_size", "n_vocab", "V"),
     "xp": ("xp",),

@@ -2,9 +2,10 @@
 
 from functools import cached_property
 
+from minispec.auto.timings import Timings
 from minispec.common.errors import MinispecError, Notify, ignore
 from minispec.draft import Model
-from minispec.engine.loading import load_model
+from minispec.engine.loading import load_model, make_self_draft, self_draft_bytes
 from minispec.engine.model_files import ModelFiles
 from minispec.engine.names import Name, names
 from minispec.engine.options import BACKENDS, Options, check_choice, check_count
@@ -88,6 +89,29 @@ class Pair:
         return self._load_draft(int8=True) if self.ops.tuned else self.draft
 
     @cached_property
+    def self_draft(self) -> Transformer:
+        """A copy of the target, rounded to a few bits a weight. It runs in a `SelfDraft`."""
+        return make_self_draft(self.target_files, self.target)
+
+    @cached_property
+    def self_draft_fits(self) -> bool:
+        """With as much again to spare for the KV cache. If not, `auto` does without it."""
+        needed = self_draft_bytes(self.target_files, self.ops)
+        if "self_draft" in vars(self) or 2 * needed <= self.ops.free_bytes():
+            return True
+        self._warn(f"auto goes without the self-draft: its {needed / 1e9:.1f} GB would leave too little memory")
+        return False
+
+    @cached_property
+    def timings(self) -> Timings:
+        """What `auto` learns of this pair's costs. It starts from the bytes that each model's step reads."""
+        target, draft = self.target_checkpoint, self.draft_checkpoint
+        sizes = {"self": self_draft_bytes(self.target_files, self.ops) / target.bytes} if self.ops.tuned else {}
+        if draft is not None and self.draft_name != self.target_name:
+            sizes["draft"] = draft.parameters / (target.bytes if self.ops.tuned else target.parameters)
+        return Timings(sizes)
+
+    @cached_property
     def translated_draft(self) -> Transformer:
         """In place of `int8_draft`, for a draft without the `same_tokenizer`. It reads and scores its own ids."""
         files = self._require_draft_files()
@@ -110,7 +134,7 @@ class Pair:
 
     def _require_draft_files(self) -> ModelFiles:
         if self.draft_files is None:
-            raise MinispecError("there is no draft model: give --draft with --target, or use --drafter lookup")
+            raise MinispecError("there is no draft model: give --draft with --target, or use --drafter self or lookup")
         return self.draft_files
 
     def _load_draft(self, int8: bool) -> Transformer:

@@ -25,7 +25,7 @@ class Token:
 
 @dataclass(frozen=True)
 class Stats:
-    ttft_s: float  # to the first token; loading, compiling and calibration excluded
+    ttft_s: float  # to the first token; loading and compiling excluded
     decode_tokens_per_s: float | None  # the tokens after the first, over the time after it
     rounds: int  # passes of the target after the prefill
     drafted: int

@@ -1,13 +1,17 @@
 """The KV caches that a request works in, and the loop that its options choose."""
 
 from collections.abc import Callable, Iterator
-from functools import cache, cached_property
+from functools import cached_property
 
-from minispec.auto.costs import Costs, calibrate
+import numpy as np
+
 from minispec.auto.loop import coupled
 from minispec.auto.planner import Planner, Request
+from minispec.auto.timings import Timings
+from minispec.auto.window import LARGEST, Window
 from minispec.decode import Round, plain, speculative
 from minispec.draft import Drafter, Model
+from minispec.engine.auto_setup import Translated, WholeText, capture_passes, worth_loading
 from minispec.engine.checked import CheckedChance, CheckedDrafter, CheckedRule
 from minispec.engine.methods import (
     AUTO,
@@ -23,23 +27,14 @@ from minispec.engine.methods import (
 )
 from minispec.engine.options import Options, drafter_of, k_of
 from minispec.engine.pair import Pair
-from minispec.model.cache import Reader, shared_prefix
+from minispec.model.cache import Reader
+from minispec.model.self_draft import SelfDraft
 from minispec.model.transformer import Transformer
 from minispec.sampling import Chance, Sampling
 from minispec.text.prompt import Prompt
 from minispec.verify import Verifier
 
 RESERVED_TOKENS = 256
-
-
-def calibration_of(pair: Pair) -> Callable[[], Costs]:
-    """It measures when first called, and so can be shared by all of a pair's workspaces."""
-    return cache(lambda: calibrate(pair.target, pair.int8_draft if _has_draft(pair) else None, pair.tokenizer))
-
-
-def _has_draft(pair: Pair) -> bool:
-    """One that reads and scores the target's ids."""
-    return pair.draft_name is not None and pair.same_tokenizer
 
 
 def sampling_of(options: Options) -> Sampling:
@@ -53,12 +48,9 @@ class Workspace:
     transformer, or any `Model`. `auto` needs a transformer or a `Reader`.
     """
 
-    def __init__(
-        self, pair: Pair, calibration: Callable[[], Costs] | None = None, *, draft: Transformer | Model | None = None
-    ) -> None:
+    def __init__(self, pair: Pair, *, draft: Transformer | Model | None = None) -> None:
         self.pair = pair
         self.target = Reader(pair.target)
-        self._calibration = calibration
         self._chosen_draft = Reader(draft) if isinstance(draft, Transformer) else draft
 
     def with_draft(self, draft: Transformer | Model) -> "Workspace":
@@ -77,11 +69,15 @@ class Workspace:
         return Reader(self.pair.translated_draft)
 
     @cached_property
-    def costs(self) -> Costs:
-        if self._calibration is not None:
-            return self._calibration()
-        draft = self._draft_for_auto()
-        return calibrate(self.pair.target, draft.model if draft else None, self.pair.tokenizer)
+    def self_draft(self) -> SelfDraft:
+        """The target's rounded copy, which works in the target's cache."""
+        return SelfDraft(self.target, self.pair.self_draft)
+
+    @cached_property
+    def timings(self) -> Timings:
+        """What `auto` has learnt of its costs. A chosen draft's are its own, and its size is unknown."""
+        shared = self.pair.timings
+        return shared if self._chosen_draft is None else Timings(shared.sizes | {"draft": 0.1})
 
     def clear(self) -> None:
         """Forget every text, as a timed run must."""
@@ -102,7 +98,7 @@ class Workspace:
         if method == PLAIN:
             return plain(self.target, prompt, sampling, seed)
         if method == AUTO:
-            return self._auto(prompt, sampling, seed, end)
+            return self._auto(prompt, options, seed, end, written)
         drafter: Drafter
         if method == FIXED_K and not self.pair.same_tokenizer and self._chosen_draft is None:
             drafter = self.pair.translated_drafter(self.translated_draft, prompt, written, options)
@@ -113,19 +109,33 @@ class Workspace:
         chance = CheckedChance(seed) if has_own_code else Chance(seed)
         return speculative(self.target, drafter, prompt, sampling, chance, k_of(options), rule)
 
-    def _auto(self, prompt: list[int], sampling: Sampling, seed: int, end: int) -> Iterator[Round]:
-        unread = len(prompt) - shared_prefix(self.target.tokens, prompt)
-        planner = Planner(self.costs, self._draft_for_auto(), Request(sampling, seed, self.pair.config.eos, unread))
-        return coupled(self.target, planner, prompt, sampling, seed, end)
+    def _auto(
+        self, prompt: list[int], options: Options, seed: int, end: int, written: Prompt | None
+    ) -> Iterator[Round]:
+        pair, tokens = self.pair, end - len(prompt)
+        window = self._window(prompt, options, written) if worth_loading("draft", self.timings, tokens) else None
+        has_self_draft = worth_loading("self", self.timings, tokens) and pair.self_draft_fits
+        self_draft = self.self_draft if has_self_draft else None
+        draft = window.draft if window and isinstance(window.draft, Reader) else None
+        if draft is not None:
+            draft.reserve(min(len(prompt), LARGEST) + min(tokens, RESERVED_TOKENS))
+        if pair.ops.tuned and pair.ops.xp is not np:
+            capture_passes(self.target, draft, self_draft)
+        request = Request(sampling_of(options), seed, pair.config.eos, ops=pair.ops)
+        planner = Planner(self.timings, window, request, self_draft)
+        return coupled(self.target, planner, prompt, request.sampling, seed, end)
 
-    def _draft_for_auto(self) -> Reader | None:
-        has_draft = _has_draft(self.pair) or self._chosen_draft is not None
-        return self.draft if has_draft and isinstance(self.draft, Reader) else None
+    def _window(self, prompt: list[int], options: Options, written: Prompt | None) -> Window | None:
+        if self._chosen_draft is None and not self.pair.same_tokenizer:
+            drafter = self.pair.translated_drafter(self.translated_draft, prompt, written, options)
+            return WholeText(Translated(drafter, self.target))
+        return Window(self.draft) if isinstance(self.draft, Reader) else None
 
     def _drafter(self, spec: Spec, sampling: Sampling) -> Drafter:
         offered: dict[str, Callable[[], object]] = {
             "draft": lambda: self.draft,
             "target": lambda: Reader(self.pair.target),  # the same weights, with a cache of its own
+            "self_draft": lambda: self.self_draft,
             "sampling": lambda: sampling,
             "vocabulary": lambda: self.pair.vocabulary,
             "xp": lambda: self.pair.ops.xp,

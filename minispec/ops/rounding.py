@@ -11,7 +11,7 @@ import numpy as np
 BITS = 5  # docs/performance.md compares 4, 5 and 6
 GROUP = 64
 HALF = 2 ** (BITS - 1)  # a weight is its group's scale times a whole number from −HALF to HALF − 1
-SHARE_OF_BFLOAT16 = (BITS + 16 / GROUP) / 16
+BYTES_A_WEIGHT = BITS / 8 + 2 / GROUP
 
 Array = Any
 

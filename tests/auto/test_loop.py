@@ -69,9 +69,10 @@ def test_the_real_planner_never_changes_the_text_on_any_thread_count(tuned_tiny,
     monkeypatch.setattr(backend, "THREADED_BYTES", 0)
     baseline, sources = Workspace(tuned_tiny), set()
     workspaces = [favourable_workspace(Pair(*names("tiny"), tuned_tiny.ops.name, threads)) for threads in (1, 3)]
-    workspaces.append(favourable_workspace(tuned_tiny, agreement=0.0))  # lookup alone
+    workspaces.append(favourable_workspace(tuned_tiny, draft=9))  # lookup alone
+    workspaces += [favourable_workspace(tuned_tiny, self=0.02, draft=draft) for draft in (0.002, 9)]
 
-    @settings(max_examples=20)
+    @settings(max_examples=30)
     @given(SAMPLINGS, SEEDS, st.sampled_from(["ROMEO:\n", "x = [1, 2]\ny = [1, 2]\nz"]), st.sampled_from(workspaces))
     def check(sampling, seed, prompt, workspace):
         shared = {**vars(sampling), "seed": seed, "max_tokens": 30}
@@ -80,4 +81,4 @@ def test_the_real_planner_never_changes_the_text_on_any_thread_count(tuned_tiny,
         sources.update(source for source, count in auto.stats.accepted_from.items() if count)
 
     check()
-    assert sources == {"draft", "runner_up", "lookup"}
+    assert sources == {"draft", "runner_up", "lookup", "self"}

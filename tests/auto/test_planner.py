@@ -1,185 +1,83 @@
-"""The planner's decisions, on scripted models that charge their costs to a make-believe clock."""
-
-from dataclasses import replace
-from itertools import count
+"""What the planner achieves on a simulated machine, against plain decoding and against the best fixed K."""
 
 import numpy as np
 import pytest
 
-from minispec.auto.costs import MOST_ROWS, Costs, calibrate
-from minispec.auto.loop import coupled
-from minispec.auto.planner import Planner, Request
 from minispec.auto.window import LARGEST
-from minispec.model.cache import shared_prefix
-from minispec.sampling import Sampling
-from tests.support import random_model
-
-VOCABULARY = 5000
-MEMORY_BOUND = Costs(1.0, np.maximum(1, np.arange(1, MOST_ROWS + 1) / 6), np.zeros(MOST_ROWS), 0.05, 0.01, 0.7)
+from minispec.theory import speedup
+from tests.auto.simulated import MEMORY_BOUND, Machine, roofline, script
 
 
-class World:
-    """The true text is a walk in which each token fixes the next, so a draft needs no more than the last."""
-
-    def __init__(self, monkeypatch, costs=MEMORY_BOUND, alpha=0.8, period=VOCABULARY):
-        self.now, self.costs, self.alpha, self.period = 0.0, costs, alpha, period
-        self.rows, self.draft_lengths = [], []
-        for module in ("loop", "planner"):
-            monkeypatch.setattr(f"minispec.auto.{module}.perf_counter", lambda: self.now)
-
-    def logits(self, tokens, wrong=False):
-        logits = np.zeros((len(tokens), VOCABULARY), np.float32)
-        logits[range(len(tokens)), (np.array(tokens) + 1 + 7 * wrong) % self.period] = 20
-        return logits
-
-    def run(self, prompt_length=40, limit=96, answer=None, believed=None):
-        """Plain decoding's time over auto's: after the first token, and for the whole request."""
-        prompt, answer = [i % self.period for i in range(prompt_length)], answer or limit
-        planner = Planner(believed or self.costs, Draft(self), Request(Sampling(), 0, set(), len(prompt)))
-        made = 0
-        for round_ in coupled(Target(self), planner, prompt, Sampling(), 0, len(prompt) + limit):
-            if (made := made + len(round_.tokens)) >= answer:
-                break
-        first = prompt_length * self.costs.rows[-1] / MOST_ROWS
-        return (answer - 1) / self.now, (first + answer - 1) / (first + self.now)
+def machine_with(**seconds):
+    return Machine(MEMORY_BOUND | seconds)
 
 
-class Target:
-    context = 10_000
-
-    def __init__(self, world):
-        self.world, self.prompted = world, False
-
-    def score(self, text):
-        self.world.now += self.prompted
-        self.prompted = True
-        return self.world.logits(text[-1:])
-
-    def read(self, tokens, n, visible):
-        self.world.now += self.world.costs.rows[n - 1]
-        self.world.rows.append(n)
-        return self.world.logits(tokens)
-
-    def keep(self, start, slots):
-        pass
+def mean_speedup(seconds, seeds=4, **right):
+    return np.mean([Machine(seconds).speedup(script(answer=200, seed=seed, **right)) for seed in range(seeds)])
 
 
-class Draft:
-    """Always sure of itself, and right for a share α of the tokens."""
-
-    context = 10_000
-
-    def __init__(self, world):
-        self.world, self.tokens = world, []
-        self.wrong = np.random.default_rng(0).random(VOCABULARY) >= world.alpha
-
-    def score(self, text):
-        costs, unread = self.world.costs, len(text) - shared_prefix(self.tokens, text)
-        self.world.now += max(costs.draft_step, costs.draft_read * unread)
-        self.world.draft_lengths.append(len(text))
-        self.tokens = list(text)
-        return self.world.logits(text[-1:], self.wrong[text[-1]])
+@pytest.mark.parametrize("free_rows", [3, 6, 12])
+@pytest.mark.parametrize(("model", "alpha"), [("draft", 0.6), ("draft", 0.9), ("self", 0.94)])
+def test_knowing_nothing_it_comes_near_the_best_fixed_k_for_the_machine(model, alpha, free_rows):
+    seconds = MEMORY_BOUND | {"target": roofline(1, free_rows)}
+    best = max(speedup(alpha, k, seconds[model](1), seconds["target"](k + 1)) for k in range(1, 16))
+    assert mean_speedup(seconds, **{model: alpha}) > 0.85 * best
 
 
-def test_a_good_draft_pays_and_a_better_one_is_followed_further(monkeypatch):
-    speeds, rows = [], []
-    for alpha in (0.6, 0.95):
-        world = World(monkeypatch, alpha=alpha)
-        speeds.append(world.run()[0])
-        rows.append(np.mean(world.rows))
-    assert 1.5 < speeds[0] < 3 < speeds[1]
-    assert rows[0] < rows[1]
+def test_two_levels_beat_either_alone_where_rows_are_cheap():
+    seconds = MEMORY_BOUND | {"target": roofline(1, 16), "self": roofline(0.25, 8), "draft": roofline(0.03, 5)}
+    right = {"draft": 0.6, "self": 0.96}
+    alone = max(mean_speedup(seconds, **{model: alpha}) for model, alpha in right.items())
+    assert mean_speedup(seconds, **right) > 1.05 * alone
+
+
+def test_the_self_draft_is_left_out_where_the_small_draft_does_better_alone():
+    machine = machine_with(target=roofline(1, 6))
+    machine.speedup(script(answer=200, draft=0.97, self=0.94))
+    assert len(machine.rows_of("self")) < 0.2 * len(machine.rows_of("target"))
 
 
 @pytest.mark.parametrize("prompt_length", [10, 200, 4000])
 @pytest.mark.parametrize(
-    ("costs", "alpha"),
-    [
-        (replace(MEMORY_BOUND, agreement=0.0), 0.0),
-        (MEMORY_BOUND, 0.0),
-        (replace(MEMORY_BOUND, draft_step=1.3, draft_read=0.3), 0.9),
-        (replace(MEMORY_BOUND, rows=np.arange(1.0, MOST_ROWS + 1)), 0.9),
-    ],
-    ids=["useless", "useless though it passed calibration", "dearer than its target", "compute-bound"],
+    ("seconds", "alpha"),
+    [({}, 0.0), ({"draft": roofline(1.3, 5)}, 0.9), ({"target": roofline(1, 1)}, 0.9)],
+    ids=["useless", "dearer than it looks", "compute-bound"],
 )
-def test_a_draft_that_cant_pay_costs_at_most_five_per_cent(monkeypatch, costs, alpha, prompt_length):
-    assert World(monkeypatch, costs, alpha).run(prompt_length)[0] >= 0.95
+def test_a_draft_that_cant_pay_costs_little(seconds, alpha, prompt_length):
+    machine = machine_with(**seconds)
+    assert min(machine.speedup(script(prompt_length, 256, draft=alpha)) for _ in range(2)) >= 0.93
 
 
-def test_rows_that_turn_out_dearer_than_calibrated_dont_make_it_much_slower(monkeypatch):
-    world = World(monkeypatch, replace(MEMORY_BOUND, rows=np.arange(1.0, MOST_ROWS + 1)), alpha=0.6)
-    assert world.run(believed=MEMORY_BOUND)[0] >= 0.9
+def test_lookup_carries_a_repetitive_text_without_a_draft():
+    assert Machine().speedup(script(period=25)) > 5
 
 
-@pytest.mark.parametrize("alpha", [0.0, 0.7])
-@pytest.mark.parametrize("answer", [2, 3, 6, 20])
-@pytest.mark.parametrize("prompt_length", [10, 40, 300, 4000])
-def test_a_short_answer_takes_at_most_a_tenth_longer(monkeypatch, prompt_length, answer, alpha):
-    assert World(monkeypatch, alpha=alpha).run(prompt_length, limit=256, answer=answer)[1] >= 1 / 1.1
+def test_the_draft_reads_more_of_a_long_prompt_for_a_longer_answer():
+    read = []
+    for answer in (96, 900):
+        machine = Machine()
+        assert machine.speedup(script(4000, answer, draft=0.8), stop_after=96) > 1.8
+        read.append(max(machine.rows_of("draft")))
+    assert read[0] < 400 < read[1] <= LARGEST
 
 
-def test_lookup_carries_a_repetitive_text_without_a_draft(monkeypatch):
-    world = World(monkeypatch, replace(MEMORY_BOUND, agreement=0.0), period=25)
-    assert world.run()[0] > 3
-    assert world.draft_lengths == []
+def test_after_a_bad_stretch_it_drafts_again():
+    machine = Machine()
+    machine.speedup(script(answer=500, draft=lambda position: 0.9 * (position > 200)))
+    assert np.mean([len(round_.tokens) for round_ in machine.rounds[-20:]]) > 3
 
 
-def test_the_draft_reads_part_of_a_long_prompt_and_more_once_that_is_earned(monkeypatch):
-    world = World(monkeypatch)
-    assert world.run(4000, limit=96)[0] > 2
-    short = world.draft_lengths[0]
-    world = World(monkeypatch)
-    world.run(4000, limit=900)
-    assert short < 400 < max(world.draft_lengths) < LARGEST + 900
+@pytest.mark.parametrize("number", [0, 1, 2, 3, 8])
+@pytest.mark.parametrize("model", ["target", "draft", "self"])
+def test_a_stall_costs_little_more_than_its_own_time(model, number):
+    text = script(answer=300, **{"self" if model == "self" else "draft": 0.9})
+    stalled = Machine(slowdown=lambda name, i: 6 if (name, i) == (model, number) else 1)
+    assert stalled.speedup(text) > 0.75 * Machine().speedup(text)
 
 
-def test_no_guess_goes_past_the_limit(monkeypatch):
-    world = World(monkeypatch, alpha=1.0, period=25)
-    world.run(limit=4)
-    assert world.rows == [3]
-
-
-def test_calibration_tells_a_draft_that_agrees_from_one_that_doesnt(tiny):
-    shape = {"vocabulary": tiny.vocabulary}
-    trained, useless = (
-        calibrate(tiny.target, draft, tiny.tokenizer) for draft in (tiny.int8_draft, random_model(tiny.ops, **shape))
-    )
-    assert useless.agreement < 0.1 < 0.3 < trained.agreement
-    assert trained.rows[0] == 1
-    assert (np.diff(trained.rows) >= 0).all()
-
-
-def stall(monkeypatch, model, method, steps, calls_before=0):
-    """Make one call of a scripted model's method take this many steps longer."""
-    call, calls = getattr(model, method), count()
-
-    def stalled(self, *args):
-        self.world.now += steps * (next(calls) == calls_before)
-        return call(self, *args)
-
-    monkeypatch.setattr(model, method, stalled)
-
-
-def test_one_slow_pass_is_soon_forgotten(monkeypatch):
-    calm, world = World(monkeypatch).run()[0], World(monkeypatch)
-    stall(monkeypatch, Target, "read", steps=2, calls_before=5)
-    assert 95 / world.run()[0] < 95 / calm + 2 + 3
-
-
-@pytest.mark.parametrize("prompt_length", [800, 4000])
-@pytest.mark.parametrize(("model", "method"), [(Target, "read"), (Draft, "score")], ids=["target", "draft"])
-def test_a_stall_in_the_first_round_doesnt_end_the_guessing(monkeypatch, model, method, prompt_length):
-    calm, world = World(monkeypatch).run(prompt_length)[0], World(monkeypatch)
-    stall(monkeypatch, model, method, steps=4)
-    assert world.run(prompt_length)[0] > 0.7 * calm > 1.5
-
-
-@pytest.mark.parametrize("shortest", [800, 3000])
-def test_an_early_miss_doesnt_end_the_guessing(monkeypatch, shortest):
-    assert min(World(monkeypatch, alpha=0.7).run(shortest + 7 * i)[0] for i in range(30)) > 1.2
-
-
-@pytest.mark.parametrize("slower", [1.3, 1.6, 2, 4])
-def test_a_machine_that_has_slowed_since_calibration_gains_about_as_much(monkeypatch, slower):
-    calm = World(monkeypatch).run(4000)[0]
-    assert World(monkeypatch).run(4000, believed=replace(MEMORY_BOUND, step_seconds=1 / slower))[0] > 0.85 * calm
+@pytest.mark.parametrize("slower", [0.3, 1.5, 4])
+def test_a_machine_whose_load_changes_between_requests_gains_about_as_much(slower):
+    machine, text = Machine(), script(answer=200, draft=0.8)
+    calm = machine.speedup(text)
+    machine.slowdown = lambda model, number: slower
+    assert machine.speedup(text) * slower > 0.85 * calm

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from minispec.auto.costs import MOST_ROWS, Costs
+from minispec.compat.auto.costs import MOST_ROWS, Costs
 
 SUSPICIOUS = 1.7  # a pass this much slower than expected calls for a plain step to compare it with
 

@@ -3,8 +3,8 @@
 from collections.abc import Set
 from dataclasses import dataclass, field
 
-from minispec.auto.odds import Odds, copy_rate, offers
 from minispec.auto.tree import Tree
+from minispec.compat.auto.odds import Odds, copy_rate, offers
 from minispec.draft import longest_match
 from minispec.sampling import Logits
 

@@ -3,9 +3,11 @@
 import sys
 from dataclasses import dataclass, replace
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 
+from minispec.auto.timings import GivenTimings
 from minispec.model.cache import Reader
 from minispec.model.timing import first_layers, pass_seconds
 from minispec.model.transformer import Transformer
@@ -21,7 +23,7 @@ SAMPLE = (
 
 
 @dataclass(frozen=True)
-class Costs:
+class Costs(GivenTimings):
     step_seconds: float  # the unit: one row through the target, with an empty cache
     rows: np.ndarray  # v for 1 … MOST_ROWS rows, with an empty cache
     cached: np.ndarray  # what each token in the cache adds to those
@@ -29,9 +31,14 @@ class Costs:
     draft_read: float = np.inf  # the draft's reading of one token of a prompt
     agreement: float = 0.0  # how often the draft's best token is the target's, on SAMPLE
 
-    def passes(self, length: int) -> np.ndarray:
-        """The cost of 1 … MOST_ROWS rows after a text of this length."""
-        return self.rows + length * self.cached
+    def __post_init__(self) -> None:
+        draft_step = self.draft_step if self.agreement > self.draft_step else 1e9
+        passes = {"target": self.rows.tolist(), "draft": [draft_step], "self": [1e9]}
+        vars(self).update(vars(GivenTimings(passes, self.step_seconds)))  # what today's planner asks for
+
+    def passes(self, length: int | str) -> Any:
+        """The cost of 1 … MOST_ROWS rows after a text of this length, or those of the model with this name."""
+        return super().passes(length) if isinstance(length, str) else self.rows + length * self.cached
 
 
 def calibrate(target: Transformer, draft: Transformer | None, tokenizer: Tokenizer) -> Costs:
