@@ -23,6 +23,8 @@ LLAMA3_ROPE = {
 FAMILIES = {
     "llama 3": ("llama", {"rope_parameters": LLAMA3_ROPE}),
     "llama with biases": ("llama", {"attention_bias": True, "mlp_bias": True, "tie_word_embeddings": True}),
+    "mistral": ("mistral", {"sliding_window": 210}),
+    "smollm3": ("smollm3", {"no_rope_layer_interval": 2, "pad_token_id": None}),
     "qwen 2.5": ("qwen2", {"tie_word_embeddings": True}),
     "qwen 3": ("qwen3", {"head_dim": 40}),
 }
