@@ -15,7 +15,9 @@ class ByteLevel:
     adds_space = False
 
     def __init__(self, spec: Spec) -> None:
-        model, added = spec["model"], {token["content"] for token in spec["added_tokens"]}
+        model = spec["model"]
+        # Merging never makes an added token, unless it is an ordinary one that counts only as a whole word.
+        added = {token["content"] for token in spec["added_tokens"] if token["special"] or not token.get("single_word")}
         self._splits = _splits(spec["pre_tokenizer"])
         self._nfc = _is_nfc(spec.get("normalizer"))
         alphabet = _alphabet()

@@ -15,6 +15,9 @@ from minispec.text.byte_level import ByteLevel
 from minispec.text.sentencepiece import SentencePiece
 from minispec.text.spec import Spec, UnsupportedError, read_spec, steps
 
+# Unicode's White_Space, which the tokenizers library strips. Python's own idea of it has four more characters.
+WHITESPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
+
 
 class BPE(Protocol):
     pieces: dict[int, bytes]
@@ -66,9 +69,9 @@ class Tokenizer:
                 yield self._added[part]["id"]
                 continue
             if i > 0 and self._added[parts[i - 1]].get("rstrip"):
-                part = part.lstrip()
+                part = part.lstrip(WHITESPACE)
             if i + 1 < len(parts) and self._added[parts[i + 1]].get("lstrip"):
-                part = part.rstrip()
+                part = part.rstrip(WHITESPACE)
             part.encode()  # raises if it isn't valid Unicode
             yield from self._bpe.encode(restore(part), first=i == 0)
 

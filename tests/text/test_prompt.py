@@ -73,3 +73,43 @@ def test_a_template_that_fails_or_reaches_out_of_its_sandbox_is_an_error(tmp_pat
 def test_a_bad_prompt_is_refused_with_its_cause(chat, prompt, options, cause):
     with pytest.raises(MinispecError, match=cause):
         chat.encode(prompt, Options(**options))
+
+
+def rendered(tmp_path, source, prompt):
+    (copy_model(tmp_path / "model") / "chat_template.jinja").write_text(source)
+    pair = opened(tmp_path / "model")
+    ids = pair.encode(prompt, Options())
+    return pair.tokenizer.decode(ids), ids
+
+
+CALL = {"function": {"name": "f", "arguments": {END: [END, 1.5, None]}}}
+TEMPLATES = [
+    ("a{% generation %}{% set x = 1 %}{{ messages[0].content }}{% endgeneration %}{{ x }}b", {}, "ahib"),
+    ("{{ tools is not none }} {{ documents is none }}", {}, "False True"),
+    ("{{ messages[0].reasoning_content }}", {"reasoning_content": f"hm{END}"}, f"hm{END}"),
+    ("{{ messages[0].reasoning_content }} {{ messages[0].thinking }}", {"reasoning": "hm"}, "hm hm"),
+    ("{{ messages[0].tool_calls | tojson }}", {"tool_calls": [CALL]}, json.dumps([CALL])),
+    ("{{ messages[0] | list }}", {"content": None, "tool_calls": [CALL], "name": None}, "['role', 'tool_calls']"),
+]
+
+
+@pytest.mark.parametrize(("source", "fields", "expected"), TEMPLATES, ids=range(len(TEMPLATES)))
+def test_a_template_gets_what_transformers_gives_it_and_every_field_stays_text(tmp_path, source, fields, expected):
+    text, ids = rendered(tmp_path, source, [{"role": "user", "content": "hi"} | fields])
+    assert text == expected
+    assert 0 not in ids
+
+
+@pytest.mark.models
+@pytest.mark.parametrize(("source", "fields", "expected"), TEMPLATES, ids=range(len(TEMPLATES)))
+def test_transformers_renders_those_templates_alike(source, fields, expected):
+    from transformers import AutoTokenizer
+
+    messages = [{"role": "user", "content": "hi"} | fields]
+    theirs = AutoTokenizer.from_pretrained(TINY_DRAFT)
+    assert theirs.apply_chat_template(messages, chat_template=source, tokenize=False) == expected
+
+
+def test_a_template_is_given_no_object_whose_methods_it_could_call(tmp_path):
+    with pytest.raises(MinispecError, match="only what JSON can, not a .*Path"):
+        rendered(tmp_path, "{{ messages[0].file.name }}", [{"role": "user", "content": "hi", "file": tmp_path}])

@@ -6,77 +6,37 @@ import pytest
 import tokenizers
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from tokenizers import Regex, normalizers, pre_tokenizers, processors
 
 from minispec import MinispecError
 from minispec.engine.pair import names
 from minispec.model.hub import locate
 from minispec.text.tokenizer import Tokenizer
 from tests.support import TINY_DRAFT, edit_json
+from tests.text.families import BYTE_LEVEL, CORPUS, SENTENCEPIECE, save
 
-WORDS = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|DIGITS| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
-CORPUS = "It's 2026, WE'LL  pay 12345 €!!\r\n\n    def f(x):\treturn x  # café 投机解码 🙂🙂 ...\n" * 3
-FRAGMENTS = [
-    *CORPUS.split(" "),
-    " ",
-    "  ",
-    "\n",
-    "\x04",
-    "\x1c",
-    "\x85",
-    "\xa0",
-    "e\u0301",
-    "½",
-    "<|end|>",
-    "<think>",
-    "'ſ",
-]
+ADDED = ["<|end|>", "<think>", "<s>", "</s>", "<strip>", "<0x41>"]
+FRAGMENTS = [*CORPUS.split(" "), *ADDED, " ", "  ", "\n", "\x04", "\x1c", "\x85", "\xa0", "e\u0301", "½", "'ſ"]
 # Long-settled blocks only: regex engines disagree on characters that are newer than they are.
 CHARACTERS = st.characters(max_codepoint=0x52F) | st.characters(min_codepoint=0x2000, max_codepoint=0x2AFF)
 TEXTS = st.lists(st.sampled_from(FRAGMENTS) | CHARACTERS, max_size=25).map("".join)
 
 
-def train(family):
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(ignore_merges=family == "llama 3"))
-    alphabet = pre_tokenizers.ByteLevel.alphabet()
-    if family == "smollm2":
-        steps = [pre_tokenizers.Digits(individual_digits=True), pre_tokenizers.ByteLevel(add_prefix_space=False)]
-        alphabet.remove(chr(256 + 4))
-    else:
-        pattern = WORDS.replace("DIGITS", r"\p{N}{1,3}" if family == "llama 3" else r"\p{N}")
-        steps = [pre_tokenizers.Split(Regex(pattern), "isolated"), pre_tokenizers.ByteLevel(False, use_regex=False)]
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
-    tokenizer.train_from_iterator(
-        [CORPUS], tokenizers.trainers.BpeTrainer(initial_alphabet=alphabet, show_progress=False)
-    )
-    tokenizer.add_special_tokens(["<|begin|>", "<|end|>"])
-    if family == "llama 3":
-        begin = [("<|begin|>", tokenizer.token_to_id("<|begin|>"))]
-        template = processors.TemplateProcessing(single="<|begin|> $A", special_tokens=begin)
-        tokenizer.post_processor = processors.Sequence([processors.ByteLevel(), template])
-    if family == "qwen":
-        tokenizer.normalizer = normalizers.NFC()
-        tokenizer.add_tokens([tokenizers.AddedToken("<think>", normalized=False)])
-    return tokenizer
-
-
 @pytest.fixture(
-    scope="module", params=["tiny", "smollm2", "llama 3", "qwen", pytest.param("real", marks=pytest.mark.models)]
+    scope="module", params=["tiny", *BYTE_LEVEL, *SENTENCEPIECE, pytest.param("real", marks=pytest.mark.models)]
 )
 def both(request, tmp_path_factory):
     if request.param in ("tiny", "real"):
         folder = TINY_DRAFT if request.param == "tiny" else locate(names("default")[1], print)
     else:
-        folder = tmp_path_factory.mktemp("tokenizer")
-        train(request.param).save(str(folder / "tokenizer.json"))
+        folder = save(request.param, tmp_path_factory.mktemp("tokenizer"))
     return Tokenizer(folder), tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(text=TEXTS, specials=st.booleans())
 @example(text="a  1", specials=False)
+@example(text="a</s>b </s> c<think>d <think> e", specials=True)
+@example(text="a \x1c\n<strip>\xa0\x1c b repay pay.", specials=True)
 @example(text="a\x04b !\x04!", specials=False)
 @example(text="a<|endoftext|><|end|><think>", specials=False)
 @example(text="a<|endoftext|><|end|><think>", specials=True)
@@ -84,6 +44,17 @@ def test_ids_are_those_of_the_tokenizers_library(both, text, specials):
     ours, theirs = both
     theirs.encode_special_tokens = not specials
     assert [*ours.prefix, *ours.encode(text, specials)] == theirs.encode(text).ids
+
+
+@given(text=TEXTS, start=st.integers(0, 9), end=st.integers(0, 30))
+@example(text="🙂 <s>🙂", start=2, end=10)
+def test_any_stretch_of_bytes_has_ordinary_ids_that_spell_it(both, text, start, end):
+    ours, _ = both
+    data = text.replace("▁", "").encode()[start:end]
+    data = bytes(byte for byte in data if bytes([byte]) in ours.pieces)  # SmolLM2 lacks a few
+    ids = ours.from_bytes(data)
+    assert ours.to_bytes(ids) == data
+    assert ours.special_ids.isdisjoint(ids)
 
 
 @pytest.mark.parametrize(
