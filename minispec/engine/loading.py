@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from minispec.common.errors import MinispecError
+from minispec.common.files import about_model
 from minispec.engine.model_files import ModelFiles
 from minispec.model.cache import Reader
 from minispec.model.checkpoint import EMBEDDING, HEAD
@@ -19,9 +20,9 @@ def load_model(files: ModelFiles, ops: Ops, vocabulary: int, int8: bool = False)
     """The model reads and scores `vocabulary` ids, however many rows its embedding is stored with."""
     name, checkpoint = files.name, files.checkpoint
 
-    def tensor(name: str) -> np.ndarray:
-        stored = checkpoint.tensor(name)
-        return _with_rows(stored, vocabulary) if name in (EMBEDDING, HEAD) else stored
+    def tensor(key: str) -> np.ndarray:
+        stored = checkpoint.tensor(key)
+        return _with_rows(stored, vocabulary) if key in (EMBEDDING, HEAD) else stored
 
     needed = checkpoint.parameters if int8 else checkpoint.bytes if ops.tuned else 4 * checkpoint.parameters
     too_large = f"{name} doesn't fit in memory: it needs {needed / 1e9:.1f} GB on the {ops.name} backend"
@@ -30,11 +31,10 @@ def load_model(files: ModelFiles, ops: Ops, vocabulary: int, int8: bool = False)
         raise MinispecError(f"{too_large}, and {free / 1e9:.1f} GB is free; {remedy}")
     try:
         model = build(files.config, tensor, ops, vocabulary, int8)
-        logits = Reader(model).score([0])  # this compiles the kernels, outside any timing
+        with about_model(name):
+            Reader(model).score([0])  # this compiles the kernels outside any timing, and finds most NaNs
     except MemoryError:
         raise MinispecError(f"{too_large}; {remedy}") from None
-    if not bool(np.isfinite(logits).all()):
-        raise MinispecError(f"{name} is damaged: its weights give NaN or infinite logits")
     return model
 
 

@@ -12,13 +12,13 @@ from minispec.model.cache import Reader
 from minispec.model.config import read_config
 from minispec.model.shards import INDEX, WEIGHTS
 from minispec.ops.backend import Ops
-from tests.support import TINY_DRAFT, copy_model, edit_json, random_checkpoint
+from tests.support import TINY_DRAFT, copy_model, edit_json, host, random_checkpoint
 
 DOWN = "model.layers.1.mlp.down_proj.weight"
 
 
-def logits(folder):
-    return Reader(Pair(str(folder), None, "cpu").target).score([5, 900, 31, 77], 4)
+def logits(folder, backend="numpy"):
+    return Reader(Pair(str(folder), None, backend).target).score([5, 900, 31, 77], 4)
 
 
 def rewrite(folder, change):
@@ -45,9 +45,9 @@ def test_shards_are_those_that_the_index_names_whatever_lies_beside_them(folder)
         logits(folder)
 
 
-def test_tensors_of_mixed_types_are_not_rounded_to_one(folder):
+def test_tensors_of_mixed_types_are_not_rounded_to_one(folder, backend):
     rewrite(folder, lambda tensors: {n: t.astype(np.float32) if "k_proj" in n else t for n, t in tensors.items()})
-    assert np.array_equal(logits(folder), logits(TINY_DRAFT))
+    assert np.array_equal(host(logits(folder, backend)), host(logits(TINY_DRAFT, backend)))
 
 
 def test_an_untied_output_matrix_is_used(folder):
@@ -109,6 +109,17 @@ BREAKAGES = {
     "quantised": config(quantization_config={"quant_method": "gptq"}),
     "hidden_act 'gelu'": config(hidden_act="gelu"),
     "hidden_size is '96'": config(hidden_size="96"),
+    "there is _orig_mod.model.embed_tokens.weight": lambda folder: rewrite(
+        folder, lambda tensors: {f"_orig_mod.{name}": tensor for name, tensor in tensors.items()}
+    ),
+    "model.embed_tokens.weight has the shape (2048, 96)": config(vocab_size=2050),
+    "model.layers.2.input_layernorm.weight is missing": config(num_hidden_layers=3),
+    "PEFT adapter": lambda folder: (folder / "config.json").rename(folder / "adapter_config.json"),
+    f"{INDEX} is missing": lambda folder: (folder / WEIGHTS).rename(folder / "model-00001-of-00001.safetensors"),
+    f"{WEIGHTS} is missing": lambda folder: (folder / WEIGHTS).rename(folder / "training_args.bin"),
+    "load the tokenizer with transformers": lambda folder: (folder / "tokenizer.json").rename(
+        folder / "tokenizer.model"
+    ),
     "pickle": lambda folder: (folder / WEIGHTS).rename(folder / "pytorch_model.bin"),
     "outside its folder": lambda folder: (
         (folder / WEIGHTS).rename(folder / INDEX).write_text('{"weight_map": {"a": "../b.safetensors"}}')
@@ -118,11 +129,12 @@ BREAKAGES = {
 
 
 @pytest.mark.parametrize("cause", BREAKAGES)
-def test_a_broken_checkpoint_gets_one_line_that_names_the_cause(folder, cause):
+def test_a_broken_checkpoint_gets_one_line_that_names_the_model_and_then_the_cause(folder, cause):
     BREAKAGES[cause](folder)
     with pytest.raises(MinispecError) as error:
         logits(folder)
     assert cause in str(error.value).replace(str(folder), "")
+    assert str(error.value).startswith(str(folder))
     assert "\n" not in str(error.value)
 
 

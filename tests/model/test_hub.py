@@ -11,25 +11,37 @@ import pytest
 
 from tests.support import TINY_DRAFT, offline_environment
 
+COMMIT = "a" * 40
+TINY = {path.name: path.read_bytes() for path in TINY_DRAFT.iterdir()}
+MODELS = {
+    "tiny": TINY,
+    "chat": TINY | {"chat_template.jinja": b"<|endoftext|>{{ messages[0].content }}"},
+    "huge": TINY,
+    "gpt2": TINY | {"config.json": b'{"model_type": "gpt2"}'},
+    "lora": {"adapter_config.json": b"{}", "adapter_model.safetensors": b""},
+}
+
 
 class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
-        name = self.path.partition("?")[0].rpartition("/")[2]
-        if "/us/gated" in self.path:
+        self.server.asked.append(self.path)
+        model, *_, name = self.path.partition("?")[0].partition("/us/")[2].split("/") * 2
+        if model == "gated":
             return self.reply(403, b"", {"X-Error-Code": "GatedRepo"})
-        if "/us/tiny" not in self.path:
+        if model not in MODELS:
             return self.reply(404, b"", {"X-Error-Code": "RepoNotFound"})
         if self.path.startswith("/api/"):
-            files = [{"rfilename": path.name} for path in TINY_DRAFT.iterdir()]  # no sizes, as on a mirror
-            return self.reply(200, json.dumps({"id": "us/tiny", "siblings": files}).encode(), {})
-        body = (TINY_DRAFT / name).read_bytes()
-        return self.reply(200, body, {"X-Repo-Commit": "a" * 40, "ETag": hashlib.sha256(body).hexdigest()})
+            files = [{"rfilename": name} for name in MODELS[model]]  # no sizes, as on a mirror
+            return self.reply(200, json.dumps({"id": f"us/{model}", "siblings": files}).encode(), {})
+        body = MODELS[model][name]
+        size = {"Content-Length": str(10**18)} if (model, name) == ("huge", "model.safetensors") else {}
+        return self.reply(200, body, {"X-Repo-Commit": COMMIT, "ETag": hashlib.sha256(body).hexdigest()} | size)
 
     do_HEAD = do_GET
 
     def reply(self, status, body, headers):
         self.send_response(status)
-        for header in {**headers, "Content-Length": str(len(body))}.items():
+        for header in {"Content-Length": str(len(body)), **headers}.items():
             self.send_header(*header)
         self.end_headers()
         self.wfile.write(body if self.command == "GET" else b"")
@@ -38,31 +50,69 @@ class Hub(BaseHTTPRequestHandler):
         pass
 
 
-@pytest.fixture(scope="module")
-def endpoint():
+@pytest.fixture
+def hub():
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
+        server.asked = []
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
         server.shutdown()
 
 
-def generate(model, home, endpoint=None):
-    online = {"HF_ENDPOINT": endpoint, "HF_HUB_OFFLINE": "0", "NO_PROXY": "127.0.0.1"} if endpoint else {}
-    flags = ["--target", model, "--backend", "numpy", "--drafter", "none", "--max-tokens", "5"]
+def generate(model, home, hub=None, **options):
+    endpoint = hub and f"http://127.0.0.1:{hub.server_port}"
+    online = {"HF_ENDPOINT": endpoint, "HF_HUB_OFFLINE": "0", "NO_PROXY": "127.0.0.1"} if hub else {}
+    flags = ["--target", model, "--backend", "numpy", "--drafter", "none", "--max-tokens", "5", "--json"]
     command = [sys.executable, "-m", "minispec", "generate", "ROMEO:", *flags]
-    return subprocess.run(command, env=offline_environment(home) | online, capture_output=True, text=True)
+    return subprocess.run(command, env=offline_environment(home) | online, capture_output=True, text=True, **options)
 
 
-def test_a_download_is_announced_and_then_needs_no_network(tmp_path, endpoint):
-    first, second = generate("us/tiny", tmp_path, endpoint), generate("us/tiny", tmp_path)
+def test_a_download_is_announced_and_then_needs_no_network(tmp_path, hub):
+    first = generate("us/tiny", tmp_path, hub)
     assert "Downloading us/tiny: 1 MB" in first.stderr
-    assert (second.returncode, second.stderr) == (0, "")
-    assert second.stdout == first.stdout != ""
+    hub.asked.clear()
+    second = generate("us/tiny", tmp_path, hub)
+    assert (second.returncode, second.stderr, hub.asked) == (0, "", [])
+    assert json.loads(second.stdout)["tokens"] == json.loads(first.stdout)["tokens"]
 
 
-@pytest.mark.parametrize(("model", "cause"), [("us/gated", "is gated"), ("us/typo", "no such public model")])
-def test_a_model_that_the_hub_wont_give_gets_one_line(tmp_path, endpoint, model, cause):
-    result = generate(model, tmp_path, endpoint)
+@pytest.mark.slow
+def test_a_template_that_the_cache_lacks_is_fetched_or_else_missed_aloud(tmp_path, hub):
+    cache = tmp_path / "hub/models--us--chat"  # as a program leaves it that wanted only the model
+    for name, body in {"refs/main": COMMIT.encode(), **{f"snapshots/{COMMIT}/{n}": b for n, b in TINY.items()}}.items():
+        (cache / name).parent.mkdir(parents=True, exist_ok=True)
+        (cache / name).write_bytes(body)
+
+    offline, online, later = (generate("us/chat", tmp_path, server) for server in (None, hub, None))
+    assert offline.stderr.startswith("us/chat: the cache has no chat_template.jinja")
+    assert "bare text" in offline.stderr
+    assert [json.loads(run.stdout)["prompt_tokens"][0] == 0 for run in (offline, online, later)] == [False, True, True]
+    assert later.stderr == ""
+    assert not any("safetensors" in path for path in hub.asked)
+
+
+@pytest.mark.parametrize(
+    ("model", "cause"),
+    [
+        ("us/gpt2", "us/gpt2: config.json: the architecture 'gpt2' isn't supported"),
+        pytest.param("us/gated", "is gated", marks=pytest.mark.slow),
+        pytest.param("us/typo", "no such public model", marks=pytest.mark.slow),
+        pytest.param("us/lora", "PEFT adapter", marks=pytest.mark.slow),
+        pytest.param("us/huge", "it needs 1,000,000,000,000 MB of disk space", marks=pytest.mark.slow),
+    ],
+)
+def test_a_model_that_cant_be_had_gets_one_line_that_begins_with_its_name(tmp_path, hub, model, cause):
+    result = generate(model, tmp_path, hub)
     assert result.returncode == 2
+    assert result.stderr.removeprefix("minispec: ").startswith(model)
     assert cause in result.stderr
     assert result.stderr.count("\n") == 1
+
+
+def test_a_write_that_fails_midway_is_blamed_on_the_disk(tmp_path, hub):
+    resource = pytest.importorskip("resource")
+    result = generate(
+        "us/tiny", tmp_path, hub, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))
+    )
+    assert result.returncode == 2
+    assert f"us/tiny can't be stored in {tmp_path / 'hub'}: File too large" in result.stderr
