@@ -7,20 +7,22 @@ from typer import Argument, Option
 from minispec.cli.flags import DecodeFlags, ModelFlags, command, prompt_argument
 from minispec.cli.terminal import new_app, note, run
 from minispec.common.errors import MinispecError
+from minispec.engine.methods import PLAIN
 
 
 def demo(
     models: ModelFlags,
     decoding: DecodeFlags,
     prompt: Annotated[str | None, Argument(metavar="[PROMPT]", help="The prompt, or - for standard input.")] = None,
-    step: Annotated[bool, Option("--step", help="Advance one round for each key press.")] = False,
+    step: Annotated[bool, Option("--step", help="Sample prose, one round for each key press.")] = False,
 ) -> None:
-    """Decode 96 tokens plainly, then with the lab's method, then with auto, and compare."""
-    options = decoding.options(max_tokens=96)
-    if options.drafter == "none":
+    """Decode 96 tokens plainly, then with fixed K, then with auto, and compare."""
+    options = decoding.options(max_tokens=96, temperature=0.8 if step else 0.0)  # greedy has no use for u
+    if options.drafter == PLAIN:
         raise MinispecError("the demo compares a drafter with plain decoding; for that alone, use minispec generate")
     text = None if prompt is None else prompt_argument(prompt)
     from minispec.cli.tour import Tour
+    from minispec.explore.subject import CODE, PROSE, Subject
     from minispec.model.hub import HubUnreachableError
 
     try:
@@ -30,7 +32,7 @@ def demo(
             raise
         note(f"{error}. Using the bundled tiny pair instead.")
         pair = ModelFlags("tiny", backend=models.backend, threads=models.threads).open()
-    Tour(pair, text, options).run(step)
+    Tour(Subject(pair, text, options, PROSE if step else CODE)).run(step)
 
 
 def main() -> None:

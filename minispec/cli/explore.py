@@ -30,9 +30,9 @@ def explore(
     text = None if prompt is None else prompt_argument(prompt)
     from minispec.explore.record import record
     from minispec.explore.render import render
-    from minispec.explore.subject import Subject
+    from minispec.explore.subject import PROSE, Subject
 
-    subject = Subject(models.open(), text, options)
+    subject = Subject(models.open(), text, options, PROSE)
     note("Recording plain decoding, fixed K and auto (a first run also compiles the kernels)")
     _write(out, render(record(subject)))
     print(printable(f"Open {out.resolve().as_uri()}"))

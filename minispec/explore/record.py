@@ -56,6 +56,7 @@ def record(subject: Subject) -> Json:
         "greedy": options.temperature == 0,
         "drafter": subject.drafter,
         "rule": subject.rule,
+        "ownCode": subject.has_own_code,
         "costs": costs and {name: _rounded(value) for name, value in asdict(costs).items()},
         "runs": runs,
         "spellings": speller.spellings,

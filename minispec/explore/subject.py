@@ -4,11 +4,22 @@ from dataclasses import replace
 from pathlib import Path
 
 from minispec.engine.generation import new_seed
-from minispec.engine.methods import AUTO, FIXED_K, LOOKUP, PLAIN, TOKEN_RULE, name_of, needs_draft, takes_k
+from minispec.engine.methods import (
+    AUTO,
+    FIXED_K,
+    LOOKUP,
+    PLAIN,
+    RULES,
+    TOKEN_RULE,
+    built_in,
+    name_of,
+    needs_draft,
+    takes_k,
+)
 from minispec.engine.options import Options, k_of
 from minispec.engine.pair import Pair
 
-# Unless the user gives a prompt: a question, and an opening for a model that only continues text.
+# Examples, for when the user gives no prompt: a question, and an opening for a model that only continues text.
 CODE = ("Write a Python function that merges two sorted lists.", "class Queue:\n    def __init__(self, items):\n")
 PROSE = ("Why is the sky blue? Explain it in a short paragraph.", "ROMEO:\nThe night is long, and")
 
@@ -16,9 +27,9 @@ PROSE = ("Why is the sky blue? Explain it in a short paragraph.", "ROMEO:\nThe n
 class Subject:
     """Making one reads no weights, and refuses a prompt or a drafter that the pair can't run."""
 
-    def __init__(self, pair: Pair, prompt: str | None, options: Options) -> None:
+    def __init__(self, pair: Pair, prompt: str | None, options: Options, example: tuple[str, str]) -> None:
         self.pair = pair
-        question, opening = PROSE if options.temperature > 0 else CODE  # sampling code leaves little to chance
+        question, opening = example
         self.prompt = prompt if prompt is not None else question if pair.chat.source and not options.raw else opening
         self.prompt_tokens = pair.encode(self.prompt, options)
 
@@ -32,6 +43,7 @@ class Subject:
         self.auto = replace(self.plain, drafter=AUTO)
 
         self.drafter, self.rule = name_of(drafter), name_of(options.verifier or TOKEN_RULE)
+        self.has_own_code = built_in(drafter) is None or self.rule not in RULES
         # A round needs room for the prompt, the first token, the guesses and the target's own token.
         self.k = max(1, min(k_of(options), pair.config.context - len(self.prompt_tokens) - 2))
 

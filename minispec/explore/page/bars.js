@@ -35,7 +35,12 @@ function barChart(bars, focus, marked) {
     );
   });
   const keys = { overlap: ["p", "q", "overlap"], residual: ["excess", "overlap"], target: ["p"] }[focus];
-  const head = make("div.bar-row.head", make("span"), make("span"), ...columns.map((name) => make("span.figure", name)));
+  const head = make(
+    "div.bar-row.head",
+    make("span"),
+    make("span"),
+    ...columns.map((name) => make("span.figure", name)),
+  );
   return make(`div.bars.focus-${focus}`, barKey(keys), head, ...rows);
 }
 

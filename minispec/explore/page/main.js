@@ -2,7 +2,13 @@
 "use strict";
 
 /** @type {Record<string, View>} */
-const views = { race: raceView(), round: roundView(), lossless: losslessView(), formula: formulaView(), tree: treeView() };
+const views = {
+  race: raceView(),
+  round: roundView(),
+  lossless: losslessView(),
+  formula: formulaView(),
+  tree: treeView(),
+};
 const sourceDialog = /** @type {HTMLDialogElement} */ (byId("source"));
 let currentView = "race";
 

@@ -112,3 +112,12 @@ function withMass(masses, token, value) {
   const share = (/** @type {number} */ mass) => (others > 0 ? mass / others : 1 / (masses.length - 1));
   return masses.map((mass, x) => (x === token ? value : (1 - value) * share(mass)));
 }
+
+/**
+ * The total variation to expect between p and the frequencies of this many draws from it, by the normal approximation.
+ * @param {number[]} p
+ * @param {number} draws
+ */
+function samplingNoise(p, draws) {
+  return sum(p.map((mass) => Math.sqrt((mass * (1 - mass)) / (2 * Math.PI * draws))));
+}

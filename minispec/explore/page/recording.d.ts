@@ -9,6 +9,7 @@ interface Recording {
   greedy: boolean;
   drafter: string; // "model", "lookup", "self", or the name of the user's own
   rule: string; // "token", "block", or the name of the user's own
+  ownCode: boolean; // whether the drafter or the rule is the user's, and so may not be lossless
   costs: { r: number; v: number } | null;
   runs: { plain: Run; fixed: Run; auto: Run };
   spellings: Record<number, string>;

@@ -13,7 +13,8 @@ function formulaView() {
   let best = 1;
 
   function draw() {
-    const passCost = (/** @type {number} */ k) => (grows.checked ? 1 + (Math.max(0, terms.v - 1) * k) / recording.k : terms.v);
+    const passCost = (/** @type {number} */ k) =>
+      grows.checked ? 1 + (Math.max(0, terms.v - 1) * k) / recording.k : terms.v;
     const curve = Array.from({ length: 16 }, (_, i) => speedup(terms.alpha, i + 1, terms.r, passCost(i + 1)));
     best = curve.indexOf(Math.max(...curve)) + 1;
     for (const name of names) {
@@ -54,11 +55,15 @@ function formulaView() {
     byId("formula-verdict").append(
       make("b", `For this run’s α, r and v the formula gives ${predicted}×, and the clock gave ${gain.toFixed(2)}×.`),
       " The formula takes every guess to be equally likely to stay, and leaves out the draft’s prefill.",
-      short ? " It also assumes K guesses in every round, and this drafter often made fewer." : "",
-      measured.v > 1.3 ? ` Textbooks take v = 1, but here a round’s pass cost ${measured.v.toFixed(1)} plain steps.` : "",
+      short ? " It also assumes K guesses in every round, and this drafter made fewer in some." : "",
+      measured.v > 1.3
+        ? ` Textbooks take v = 1, but here a round’s pass cost ${measured.v.toFixed(1)} plain steps.`
+        : "",
     );
   } else {
-    byId("formula-verdict").append("This run had too little to measure α, r and v on, so the sliders start at an example.");
+    byId("formula-verdict").append(
+      "This run had too little to measure α, r and v on, so the sliders start at an example.",
+    );
   }
   return { show: draw };
 }
@@ -71,19 +76,19 @@ function formulaView() {
  */
 function speedupChart(curve, chosen, best, measured) {
   const width = byId("formula-chart").clientWidth || 400;
-  const height = Math.min(320, 0.62 * width);
-  const highest = 1.12 * Math.max(1.3, measured ?? 0, ...curve);
+  const height = Math.min(320, 0.68 * width);
+  const highest = 1.05 * Math.max(1.3, measured ?? 0, ...curve);
   const tick = [0.5, 1, 2, 5].find((size) => highest / size <= 6) ?? 10;
   const ticks = Math.ceil(highest / tick);
   const x = (/** @type {number} */ k) => 44 + ((k - 1) / (curve.length - 1)) * (width - 56);
-  const y = (/** @type {number} */ gain) => 8 + (1 - gain / (ticks * tick)) * (height - 44);
-  /** @type {(words: string, x: number, y: number, anchor: string, look?: string) => SVGElement} */
-  const text = (words, x, y, anchor, look = "") => makeSvg("text", { x, y, "text-anchor": anchor, class: look }, words);
+  const y = (/** @type {number} */ gain) => 26 + (1 - gain / (ticks * tick)) * (height - 62);
+  /** @type {(words: string, left: number, top: number, anchor: string, look?: string) => SVGElement} */
+  const text = (words, left, top, anchor, look = "") => makeSvg("text", { x: left, y: top, "text-anchor": anchor, class: look }, words);
   /** @type {(gain: number, look: string) => SVGElement} */
   const level = (gain, look) => makeSvg("line", { x1: 36, x2: width, y1: y(gain), y2: y(gain), class: look });
 
   const levels = Array.from({ length: ticks + 1 }, (_, i) => i * tick);
-  const peak = `★ K = ${best}: ${curve[best - 1].toFixed(2)}×`;
+  const peak = `Best: K = ${best}${best === curve.length ? " or more" : ""}, ${curve[best - 1].toFixed(2)}×`;
   const late = best > curve.length / 2;
   return makeSvg(
     "svg",
@@ -95,7 +100,10 @@ function speedupChart(curve, chosen, best, measured) {
     text("K, guesses in a round", (width + 36) / 2, height - 1, "middle"),
     makeSvg("polyline", { class: "curve", points: curve.map((gain, i) => `${x(i + 1)},${y(gain)}`).join(" ") }),
     ...curve.map((gain, i) => makeSvg("circle", { cx: x(i + 1), cy: y(gain), r: i + 1 === chosen ? 7 : 2.5 })),
-    text(late ? `${peak.slice(2)} ★` : peak, x(best) + (late ? 6 : -6), y(curve[best - 1]) - 13, late ? "end" : "start", "best"),
-    ...(measured ? [makeSvg("path", { class: "measured", d: `M${x(recording.k)},${y(measured) - 8}l8,8l-8,8l-8,-8z` })] : []),
+    makeSvg("line", { class: "peak", x1: x(best), x2: x(best), y1: 18, y2: y(curve[best - 1]) }),
+    text(peak, x(best) + (late ? 6 : -6), 13, late ? "end" : "start", "best"),
+    ...(measured
+      ? [makeSvg("path", { class: "measured", d: `M${x(recording.k)},${y(measured) - 8}l8,8l-8,8l-8,-8z` })]
+      : []),
   );
 }

@@ -87,10 +87,14 @@ function losslessView() {
         frame = requestAnimationFrame(advance);
         return;
       }
-      const off = totalVariation(added(counts).map((drawn) => drawn / planned), masses.p);
+      const off = totalVariation(
+        added(counts).map((drawn) => drawn / planned),
+        masses.p,
+      );
       byId("lossless-draws").replaceChildren(
         make("b", `${counted(planned, "draw")} are ${off.toFixed(3)} away from p`),
-        ` in total variation, and ${Math.round((100 * sum(counts.accepted)) / planned)}% were accepted guesses.`,
+        ` in total variation. Chance alone gives about ${samplingNoise(masses.p, planned).toFixed(3)}. `,
+`${Math.round((100 * sum(counts.accepted)) / planned)}% were accepted guesses.`,
       );
     };
     advance();
@@ -134,7 +138,7 @@ function startingDistributions() {
     const miss = totalVariation(added(outcome("resample_from_p", p, q)), p);
     const labels = named.map(([token]) => spell(token ?? 0));
     const origin = "The bars start as five tokens at one position of this run, scaled to sum to 1.";
-    return spread ? [{ labels, p, q, origin, merit: miss * Math.min(...p) }] : [];
+    return spread ? [{ labels, p, q, origin, merit: miss * Math.min(...p) ** 0.25 * Math.min(4, ...labels.map((each) => each.length)) }] : [];
   });
   return (
     candidates.sort((a, b) => b.merit - a.merit)[0] ?? {
@@ -159,6 +163,7 @@ function ruleVerdict(rule, miss) {
     accept_everything: "With no rejections, what comes out is q: the draft’s text, not the target’s.",
   }[rule];
   let result = `✗ ${(100 * miss).toFixed(1)}% of the probability lands on the wrong tokens.`;
-  if (miss < 1e-9) result = rule === "verify" ? "✓ Every bar ends exactly at p." : "These bars happen to hide the fault.";
+  if (miss < 1e-9)
+    result = rule === "verify" ? "✓ Every bar ends exactly at p." : "These bars happen to hide the fault.";
   return [make("b", result), ` ${why} See `, link, "."];
 }

@@ -155,6 +155,7 @@ function raceVerdict(method) {
   if (ids(rival) !== ids(plain)) {
     const sampled = !recording.greedy && method === "fixed";
     texts = sampled ? "The texts differ, as any two samples do." : "The two texts differ.";
+    if (recording.ownCode && method === "fixed") texts += " Only minispec audit can tell if this method is lossless.";
   }
   const speeds = `${decodeSpeed(rival)?.toFixed(1)} tokens a second against ${decodeSpeed(plain)?.toFixed(1)}`;
   const perPass = ((tokensOf(rival).length - 1) / later.length).toFixed(1);

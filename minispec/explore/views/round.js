@@ -16,7 +16,10 @@ function roundView() {
   const steps = roundSteps(recording.runs.fixed);
   const isRejection = (/** @type {RoundStep} */ step) =>
     step.kind === "judge" && step.round.tokens[step.position].origin === "resampled";
-  let at = Math.max(0, steps.findIndex((step) => step.kind === "draft"));
+  // Open on a round that accepts and then rejects, if there is one.
+  const openings = steps.filter((step) => step.kind === "draft");
+  const mixed = openings.find(({ round }) => round.tokens.length > 2 && round.tokens.at(-1)?.origin === "resampled");
+  let at = steps.indexOf(mixed ?? openings[0] ?? steps[0]);
 
   const markRound = pickableText(byId("round-text"), recording.runs.fixed, pick);
 
@@ -99,7 +102,8 @@ function guessStrip({ kind, round, position }) {
   };
   const cells = round.guesses.map(([token], i) => {
     const current = kind === "judge" && i === position;
-    if (i >= decided.length) return over ? cell(token, "dropped", "dropped", false) : cell(token, "guess", `guess ${i + 1}`, false);
+    if (i >= decided.length)
+      return over ? cell(token, "dropped", "dropped", false) : cell(token, "guess", `guess ${i + 1}`, false);
     if (decided[i].origin === "accepted") return cell(token, "accepted", "✓ accepted", current);
     return cell(token, "rejected", "✗ rejected", current);
   });

@@ -27,7 +27,8 @@ const ROUND_SCENES = {
     const lines = round.guesses.map(([token, q], i) => {
       const context = [...before, ...round.guesses.slice(0, i).map(([guess]) => guess)].slice(-3);
       const figure = make("span.figure", `q = ${probability(q)}`);
-      const line = make("div.row", "…", ...context.map((each) => chip(each)), " → ", chip(token, "guess"), figure);
+      const reads = make("span.row", "…", ...context.map((each) => chip(each)), "→");
+      const line = make("div", reads, chip(token, "guess"), make("span.track", stretch(make("i.q"), 0, q)), figure);
       line.style.animationDelay = `${(0.6 * i) / count}s`;
       return line;
     });
@@ -74,7 +75,8 @@ const ROUND_SCENES = {
     let why = `, so it stays with probability p/q = ${probability(acceptance(p, q))}.`;
     if (p >= q) why = ". The target likes it at least as much as the draft does, so it stays whatever u is.";
     else if (u !== undefined) why += ` A uniform draw, u, decides: it falls ${stays ? "short of" : "beyond"} that.`;
-    if (recording.greedy) why = ". Greedy decoding puts everything on one token, so only the target’s own choice stays.";
+    if (recording.greedy)
+      why = ". Greedy decoding puts everything on one token, so only the target’s own choice stays.";
     if (recording.rule === "block") why = ". Block verification judges all the guesses together, not one by one.";
     else if (recording.rule !== "token") why = `. This run’s rule is ${recording.rule}, and the decision is its own.`;
     return {
@@ -91,8 +93,16 @@ const ROUND_SCENES = {
     const drawn = chip(id, "resampled");
     const words =
       recording.rule === "token"
-        ? [`Take the overlap away from p, and ${probability(left)} is left: what the target wants and the draft didn’t offer. Scaled to sum to 1, that is the residual. Drawing from it gives `, drawn, "."]
-        : [`The rule ${recording.rule} gives `, drawn, " in its place. For comparison, this is the residual that the token rule would draw from."];
+        ? [
+            `Take the overlap from p, and ${probability(left)} is left: what the target wants and the draft didn’t offer. Scaled to sum to 1, that is the residual, and a draw from it gives `,
+            drawn,
+            ".",
+          ]
+        : [
+            `The rule ${recording.rule} gives `,
+            drawn,
+            " in its place. For comparison, this is the residual that the token rule would draw from.",
+          ];
     return {
       title: "A replacement is resampled",
       words,
@@ -117,7 +127,7 @@ const ROUND_SCENES = {
     };
   },
 
-  settle({ round }) {
+  settle({ round, number }) {
     const dropped = round.guesses.length - round.tokens.filter((token) => token.origin === "accepted").length;
     const last = round === recording.runs.fixed.rounds.at(-1);
     const cache = dropped
@@ -125,9 +135,13 @@ const ROUND_SCENES = {
       : "Every guess stayed, so the cache has nothing to forget.";
     return {
       title: `${counted(round.tokens.length, "token")} from one pass`,
-      words: [last ? "The text ends here, and whatever was guessed beyond its end is dropped." : `${cache} The target’s own token enters the cache in the next round.`],
+      words: [
+        last
+          ? "The text ends here, and whatever was guessed beyond its end is dropped."
+          : `${cache} The target’s own token enters the cache in the next round.`,
+      ],
       source: "Reader.roll_back",
-      picture: [],
+      picture: roundTime(round, number),
     };
   },
 };
@@ -144,9 +158,33 @@ function residualStrip(bars, total, drawn) {
     if (p <= overlap) return [];
     const [start, share] = [from, (p - overlap) / total];
     from += share;
-    const part = make(token === drawn ? "i.part.drawn" : "i.part", share < 0.12 ? "" : token === null ? "others" : spell(token));
+    const part = make(
+      token === drawn ? "i.part.drawn" : "i.part",
+      share < 0.12 ? "" : token === null ? "others" : spell(token),
+    );
     const needle = token === drawn ? [stretch(make("span.needle.short"), start + share / 2)] : [];
     return [stretch(part, start, from), ...needle];
   });
   return make("div.gauge.residual", ...parts);
+}
+
+/**
+ * The round's passes, over the steps in which plain decoding would give as many tokens.
+ * @param {Round} round
+ * @param {number} number
+ */
+function roundTime(round, number) {
+  const speed = decodeSpeed(recording.runs.plain);
+  if (!speed) return [];
+  const began = recording.runs.fixed.rounds[number - 1].end;
+  const [ours, plain] = [round.end - began, round.tokens.length / speed];
+  const longest = Math.max(ours, plain);
+  /** @type {(model: string, start: number, end: number) => HTMLElement} */
+  const pass = (model, start, end) => stretch(make(model === "target" ? "i.p" : "i.q"), start / longest, end / longest);
+  return [
+    make("p.note", "This round, with the draft’s steps and the target’s pass: ", make("b", duration(ours))),
+    make("div.strip-lane", ...round.passes.map(([model, start, end]) => pass(model, start - began, end - began))),
+    make("p.note", `Plain decoding, for ${counted(round.tokens.length, "token")}: `, make("b", duration(plain))),
+    make("div.strip-lane", ...round.tokens.map((_, i) => pass("target", i / speed, (i + 1) / speed))),
+  ];
 }

@@ -31,8 +31,11 @@ function treeView() {
     let words = `${counted(sizes[at], "guess", "guesses")} went into one pass, and ${stayed} stayed, along the solid line. The round gave ${counted(round.tokens.length, "token")}.`;
     if (!at) words = "The pass over the prompt gives the first token, with no guess.";
     else if (!sizes[at]) words = "No guess looked worth its cost here, so this round is one step of plain decoding.";
-    if (!sizes[largest] && rounds.length > 1) words += " auto made no guess in this whole run.";
-    byId("tree-caption").replaceChildren(make("h3", at ? `Round ${at} of ${rounds.length - 1}` : "Prefill"), make("p", words));
+    if (!sizes[largest] && rounds.length > 1) words += " In this whole run auto expected no guess to pay, so it has no tree to show.";
+    byId("tree-caption").replaceChildren(
+      make("h3", at ? `Round ${at} of ${rounds.length - 1}` : "Prefill"),
+      make("p", words),
+    );
     byId("tree-picture").replaceChildren(treePicture(treeNodes(round, root), byId("tree-picture").clientWidth - 20));
     enable("tree-back", at > 0);
     enable("tree-next", at < rounds.length - 1);
@@ -89,13 +92,13 @@ function treeLayout(nodes) {
   /** @type {(first: number, depth: number, lane: number) => void} */
   const placeBranch = (first, depth, lane) => {
     const branch = [first];
-    for (let next; (next = children(branch[branch.length - 1])[0]) !== undefined; ) branch.push(next);
+    for (let next; (next = children(branch[branch.length - 1])[0]) !== undefined;) branch.push(next);
     while (branch.some((_, i) => taken.has(`${depth + i} ${lane}`))) lane += 1;
     branch.forEach((node, i) => {
       places[node] = { depth: depth + i, lane };
       taken.add(`${depth + i} ${lane}`);
     });
-    for (const node of branch.reverse()) {
+    for (const node of branch.toReversed()) {
       for (const child of children(node).slice(1)) placeBranch(child, places[node].depth + 1, lane + 1);
     }
   };
@@ -110,7 +113,9 @@ function treeLayout(nodes) {
  */
 function treePicture(nodes, room) {
   const places = treeLayout(nodes);
-  const [depths, lanes] = [places.map(({ depth }) => depth), places.map(({ lane }) => lane)].map((all) => Math.max(...all) + 1);
+  const [depths, lanes] = [places.map(({ depth }) => depth), places.map(({ lane }) => lane)].map(
+    (all) => Math.max(...all) + 1,
+  );
   const rightward = depths * 88 - 18 <= room;
   const [columns, rows, gap, pitch] = rightward ? [depths, lanes, 18, 56] : [lanes, depths, 8, 60];
   const [width, height] = [Math.max(70, Math.min(104, (room + gap) / columns - gap)), 42];
@@ -132,7 +137,10 @@ function treePicture(nodes, room) {
     return box;
   });
   const picture = make("div.tree", makeSvg("svg", { width: 1, height: 1 }, ...edges), ...boxes);
-  Object.assign(picture.style, { width: `${columns * (width + gap) - gap}px`, height: `${(rows - 1) * pitch + height}px` });
+  Object.assign(picture.style, {
+    width: `${columns * (width + gap) - gap}px`,
+    height: `${(rows - 1) * pitch + height}px`,
+  });
   return picture;
 }
 
@@ -142,11 +150,15 @@ function treePicture(nodes, room) {
  */
 function sourceRows(rounds) {
   const made = rounds.flatMap(({ tree }) => tree?.nodes.slice(1).map(([, , source]) => source) ?? []);
-  const stayed = rounds.flatMap(({ tree, tokens }) => tree?.path.slice(1, tokens.length + 1).map((node) => tree.nodes[node][2]) ?? []);
+  const stayed = rounds.flatMap(
+    ({ tree, tokens }) => tree?.path.slice(1, tokens.length + 1).map((node) => tree.nodes[node][2]) ?? [],
+  );
   const rows = [...new Set(made)].map((source) => {
     const [name, meaning] = GUESS_SOURCES[source] ?? [source, "another source"];
     const counts = [made, stayed].map((all) => make("td", String(all.filter((each) => each === source).length)));
     return make("tr", make("td", make("b", name), `: ${meaning}`), ...counts);
   });
-  return rows.length ? [make("tr", ...["In the whole run", "guessed", "stayed"].map((head) => make("th", head))), ...rows] : [];
+  return rows.length
+    ? [make("tr", ...["In the whole run", "guessed", "stayed"].map((head) => make("th", head))), ...rows]
+    : [];
 }
