@@ -8,6 +8,7 @@ from minispec.cli.flags import DecodeFlags, ModelFlags, command, prompt_argument
 from minispec.cli.terminal import new_app, note, run
 from minispec.common.errors import MinispecError
 from minispec.engine.methods import PLAIN
+from minispec.engine.options import unheeded
 
 
 def demo(
@@ -32,7 +33,10 @@ def demo(
             raise
         note(f"{error}. Using the bundled tiny pair instead.")
         pair = ModelFlags("tiny", backend=models.backend, threads=models.threads).open()
-    Tour(Subject(pair, text, options, PROSE if step else CODE)).run(step)
+    subject = Subject(pair, text, options, PROSE if step else CODE)
+    for line in unheeded(subject.fixed_k):
+        note(line)
+    Tour(subject).run(step)
 
 
 def main() -> None:

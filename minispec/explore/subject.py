@@ -21,7 +21,7 @@ from minispec.engine.pair import Pair
 
 # Examples, for when the user gives no prompt: a question, and an opening for a model that only continues text.
 CODE = ("Write a Python function that merges two sorted lists.", "class Queue:\n    def __init__(self, items):\n")
-PROSE = ("Why is the sky blue? Explain it in a short paragraph.", "ROMEO:\nThe night is long, and")
+PROSE = ("Explain to a curious student why the sky is blue and sunsets are red.", "ROMEO:\nThe night is long, and")
 
 
 class Subject:

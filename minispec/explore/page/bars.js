@@ -57,8 +57,8 @@ function barKey(pieces) {
  * @param {number} u
  */
 function gauge(threshold, u) {
-  const stays = stretch(make("i.overlap", threshold > 0.2 ? "accept" : ""), 0, threshold);
-  const goes = stretch(make("i.reject", threshold < 0.8 ? "reject" : ""), threshold, 1);
+  const stays = stretch(make("i.overlap", threshold > 0.15 ? "accept" : ""), 0, threshold);
+  const goes = stretch(make("i.reject", threshold < 0.85 ? "reject" : ""), threshold, 1);
   const label = (/** @type {string} */ kind, /** @type {number} */ at, /** @type {string} */ text) => {
     const words = make("span", text);
     words.style.transform = `translateX(${-100 * at}%)`; // so that it stays within the line at either end

@@ -83,7 +83,8 @@ function speedupChart(curve, chosen, best, measured) {
   const x = (/** @type {number} */ k) => 44 + ((k - 1) / (curve.length - 1)) * (width - 56);
   const y = (/** @type {number} */ gain) => 26 + (1 - gain / (ticks * tick)) * (height - 62);
   /** @type {(words: string, left: number, top: number, anchor: string, look?: string) => SVGElement} */
-  const text = (words, left, top, anchor, look = "") => makeSvg("text", { x: left, y: top, "text-anchor": anchor, class: look }, words);
+  const text = (words, left, top, anchor, look = "") =>
+    makeSvg("text", { x: left, y: top, "text-anchor": anchor, class: look }, words);
   /** @type {(gain: number, look: string) => SVGElement} */
   const level = (gain, look) => makeSvg("line", { x1: 36, x2: width, y1: y(gain), y2: y(gain), class: look });
 

@@ -94,7 +94,7 @@ function losslessView() {
       byId("lossless-draws").replaceChildren(
         make("b", `${counted(planned, "draw")} are ${off.toFixed(3)} away from p`),
         ` in total variation. Chance alone gives about ${samplingNoise(masses.p, planned).toFixed(3)}. `,
-`${Math.round((100 * sum(counts.accepted)) / planned)}% were accepted guesses.`,
+        `${Math.round((100 * sum(counts.accepted)) / planned)}% were accepted guesses.`,
       );
     };
     advance();
@@ -137,8 +137,18 @@ function startingDistributions() {
     const spread = named.length === 5 && Math.max(...p, ...q) < 0.75;
     const miss = totalVariation(added(outcome("resample_from_p", p, q)), p);
     const labels = named.map(([token]) => spell(token ?? 0));
-    const origin = "The bars start as five tokens at one position of this run, scaled to sum to 1.";
-    return spread ? [{ labels, p, q, origin, merit: miss * Math.min(...p) ** 0.25 * Math.min(4, ...labels.map((each) => each.length)) }] : [];
+    const origin = "The bars start as five of this run’s candidates, scaled to sum to 1.";
+    return spread
+      ? [
+          {
+            labels,
+            p,
+            q,
+            origin,
+            merit: miss * Math.min(...p) ** 0.25 * Math.min(4, ...labels.map((each) => each.length)),
+          },
+        ]
+      : [];
   });
   return (
     candidates.sort((a, b) => b.merit - a.merit)[0] ?? {

@@ -155,6 +155,7 @@ function raceVerdict(method) {
   if (ids(rival) !== ids(plain)) {
     const sampled = !recording.greedy && method === "fixed";
     texts = sampled ? "The texts differ, as any two samples do." : "The two texts differ.";
+    if (tokensOf(rival).length !== tokensOf(plain).length) texts += " One is longer, so compare pace, not finish.";
     if (recording.ownCode && method === "fixed") texts += " Only minispec audit can tell if this method is lossless.";
   }
   const speeds = `${decodeSpeed(rival)?.toFixed(1)} tokens a second against ${decodeSpeed(plain)?.toFixed(1)}`;
@@ -163,8 +164,24 @@ function raceVerdict(method) {
     make("b", `${gain.toFixed(2)}× the speed of plain decoding${gain < 1 ? ", which is a loss" : ""}:`),
     ` ${speeds} after the prefill, at ${perPass} tokens a pass. `,
     `The target’s passes took ${share("target")}% of that time, and draft steps ${share("draft")}%. ${texts}`,
+    isNoisy(rival) ? " The machine was busy: equal work took unequal times, so these speeds are rough." : "",
     ...(gain < 1.1 && method === "fixed" ? [" ", formulaLink()] : []),
   ];
+}
+
+/**
+ * Plain steps should all take about as long, and so should the two prefills of one prompt.
+ * @param {Run} rival
+ */
+function isNoisy(rival) {
+  const { rounds } = recording.runs.plain;
+  const steps = rounds
+    .slice(1)
+    .map((round, i) => round.end - rounds[i].end)
+    .sort((a, b) => a - b);
+  const [quick, slow] = [0.1, 0.9].map((share) => steps[Math.floor(share * steps.length)]);
+  const prefills = [rounds[0].end, rival.rounds[0].end];
+  return slow > 1.5 * quick || Math.max(...prefills) > 2 * Math.min(...prefills);
 }
 
 function formulaLink() {

@@ -16,9 +16,12 @@ function treeView() {
   const { rounds } = recording.runs.auto;
   const sizes = rounds.map((round) => (round.tree?.nodes.length ?? 1) - 1);
   const largest = sizes.indexOf(Math.max(...sizes));
-  // Open on a round in which a branch paid, if there is one: its path leaves the first choices.
-  const branched = rounds.findIndex(({ tree }) => tree?.path.some((node) => tree.nodes[node][2] === "runner_up"));
-  let at = branched >= 0 ? branched : largest;
+  // Open on a large tree, and if possible on one in which a runner-up paid.
+  const merits = rounds.map(({ tree }, i) => {
+    const runnersUp = tree?.nodes.flatMap(([, , source], node) => (source === "runner_up" ? [node] : [])) ?? [];
+    return sizes[i] + 4 * runnersUp.length + (runnersUp.some((node) => tree?.path.includes(node)) ? 100 : 0);
+  });
+  let at = merits.indexOf(Math.max(...merits));
   const markRound = pickableText(byId("tree-text"), recording.runs.auto, go);
 
   /** @param {number} number */
@@ -31,7 +34,8 @@ function treeView() {
     let words = `${counted(sizes[at], "guess", "guesses")} went into one pass, and ${stayed} stayed, along the solid line. The round gave ${counted(round.tokens.length, "token")}.`;
     if (!at) words = "The pass over the prompt gives the first token, with no guess.";
     else if (!sizes[at]) words = "No guess looked worth its cost here, so this round is one step of plain decoding.";
-    if (!sizes[largest] && rounds.length > 1) words += " In this whole run auto expected no guess to pay, so it has no tree to show.";
+    if (!sizes[largest] && rounds.length > 1)
+      words += " In this whole run auto expected no guess to pay, so it has no tree to show.";
     byId("tree-caption").replaceChildren(
       make("h3", at ? `Round ${at} of ${rounds.length - 1}` : "Prefill"),
       make("p", words),
