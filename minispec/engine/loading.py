@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from minispec.common.errors import MinispecError
-from minispec.common.files import about_model
 from minispec.engine.model_files import ModelFiles
 from minispec.model.cache import Reader
 from minispec.model.checkpoint import EMBEDDING, HEAD
@@ -30,12 +29,22 @@ def load_model(files: ModelFiles, ops: Ops, vocabulary: int, int8: bool = False)
     if needed > (free := ops.free_bytes()):
         raise MinispecError(f"{too_large}, and {free / 1e9:.1f} GB is free; {remedy}")
     try:
-        model = build(files.config, tensor, ops, vocabulary, int8)
-        with about_model(name):
-            Reader(model).score([0])  # this compiles the kernels outside any timing, and finds most NaNs
+        with np.errstate(invalid="ignore"):  # NaNs get one error, and no warnings before it
+            model = build(files.config, tensor, ops, vocabulary, int8)
+            is_sound = _gives_finite_logits(model)
     except MemoryError:
         raise MinispecError(f"{too_large}; {remedy}") from None
+    if not is_sound:
+        raise MinispecError(f"{name} is damaged: its weights give NaN or infinite logits")
     return model
+
+
+def _gives_finite_logits(model: Transformer) -> bool:
+    """One pass meets every weight but an untied embedding's. It also compiles the kernels, outside any timing."""
+    try:
+        return bool(np.isfinite(Reader(model).score([0])).all())
+    except MinispecError:  # a reader's own check, which looks at one token's logit and can't name the model
+        return False
 
 
 def self_draft_bytes(files: ModelFiles, ops: Ops) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 
@@ -60,7 +61,8 @@ def build(config: Config, tensor: Tensors, ops: Ops, vocabulary: int, int8: bool
     # The largest tensors go first, while there is most room for their passing copies.
     embedding = table("model.embed_tokens")
     output = embedding if config.tied else table("lm_head")
-    with ThreadPoolExecutor(ops.loaders) as pool:
+    # New threads don't inherit NumPy's error settings, with which the caller may have silenced warnings of NaNs.
+    with ThreadPoolExecutor(ops.loaders, initializer=partial(np.seterr, **np.geterr())) as pool:
         each = pool.map if ops.loaders > 1 else map
         layers = list(each(layer, range(config.layers)))
     return Transformer(config, ops, embedding, layers, gain("model.norm"), output)
