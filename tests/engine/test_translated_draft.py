@@ -1,7 +1,7 @@
 """A draft with another tokenizer: what it reads, what its writing becomes, and that the target's text is unchanged."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pytest
@@ -10,14 +10,16 @@ from safetensors.numpy import load_file, save_file
 from minispec import Options
 from minispec.audit.exact import first_tokens
 from minispec.decode import plain, speculative
+from minispec.engine.generation import Generation
 from minispec.engine.pair import Pair
 from minispec.model.cache import Reader
 from minispec.model.checkpoint import EMBEDDING
 from minispec.sampling import Chance, Sampling
-from tests.support import TINY_DRAFT, TINY_TARGET, chat_model, copy_model, edit_json
+from tests.support import TINY_DRAFT, TINY_TARGET, chat_model, copy_model, edit_json, favourable_workspace
 from tests.text.families import save
 
 RAW, GREEDY = Options(raw=True), Sampling()
+CODE = "def __init__(self, name):\n        self"
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +37,7 @@ def renumbered(tmp_path_factory):
 
 
 def test_greedy_text_is_the_targets_and_guesses_are_accepted(renumbered, backend):
-    pair, prompt = Pair(str(TINY_TARGET), renumbered, backend), "def __init__(self, name):\n        self"
+    pair, prompt = Pair(str(TINY_TARGET), renumbered, backend), CODE
     ids = pair.encode(prompt, RAW)
     drafter = pair.translated_drafter(Reader(pair.translated_draft), ids, prompt, RAW)
     loop = speculative(Reader(pair.target), drafter, ids, GREEDY, Chance(0), k=3)
@@ -43,6 +45,33 @@ def test_greedy_text_is_the_targets_and_guesses_are_accepted(renumbered, backend
     tokens = [token for round_ in rounds for token in round_.tokens]
     assert tuple(tokens) == first_tokens(plain(Reader(pair.target), ids, GREEDY, 0), len(tokens))
     assert sum(round_.accepted for round_ in rounds) >= 5
+
+
+@pytest.mark.parametrize("options", [{}, {"temperature": 0.5, "top_p": 0.9, "seed": 1}], ids=["greedy", "sampled"])
+def test_auto_takes_its_guesses_and_gives_the_text_of_plain_decoding(renumbered, backend, steady_clock, options):
+    pair, options = Pair(str(TINY_TARGET), renumbered, backend), Options(max_tokens=30, **options)
+    auto, expected = (
+        Generation(favourable_workspace(pair), CODE, replace(options, drafter=drafter)).completion()
+        for drafter in ("auto", "none")
+    )
+    assert auto.tokens == expected.tokens
+    assert auto.stats.accepted_from["draft"] >= 3
+
+
+@pytest.mark.parametrize("drafter", ["model", "auto"])
+@pytest.mark.parametrize(("target", "draft"), [("tiny", "mistral"), ("mistral", "llama 3")])
+def test_a_useless_draft_that_runs_out_of_context_leaves_the_text_as_it_is(
+    tmp_path, folders, steady_clock, target, draft, drafter
+):
+    short = copy_model(tmp_path / "draft", folders[draft], max_position_embeddings=24)
+    workspace = favourable_workspace(Pair(folders[target], str(short), "numpy"))
+    tokens, expected = (
+        Generation(workspace, "pay 投", Options(drafter=name, max_tokens=40)).completion().tokens
+        for name in (drafter, "none")
+    )
+    assert tokens == expected
+    assert len(tokens) > 24
+    assert workspace.translated_draft.passes > 0
 
 
 @dataclass
