@@ -21,11 +21,13 @@ from minispec.decode import plain
 from minispec.model.cache import Reader
 from minispec.model.checkpoint import tensor_shapes
 from minispec.model.config import Config
+from minispec.model.self_draft import rounded_copy
 from minispec.model.timing import pass_seconds
 from minispec.model.transformer import Transformer
 from minispec.model.weights import build
 from minispec.ops.backend import Ops
 from minispec.ops.choose import choose
+from minispec.ops.cuda.device import card_name
 from minispec.sampling import Sampling
 from minispec.theory import speedup
 
@@ -64,6 +66,7 @@ class Result:
     weight_bytes: int  # read for each token
     v: list[float]  # for 1 … ROWS rows
     r: float  # of the int8 draft
+    self_r: float | None = None  # of the self-draft, if it fits beside the target
 
     def projection(self) -> tuple[float, int]:
         """The best speed-up at ALPHA, and its K."""
@@ -125,7 +128,12 @@ def measure(model: Transformer, draft: Transformer, work: Workload) -> Result:
     ]
     weight_bytes = sum(matrix.stored.nbytes for matrix in (*matrices, model.output))
     v, r = [each / seconds[0] for each in seconds], draft_seconds / seconds[0]
-    return Result(decode_rate(generate, work), weight_bytes, v, r)
+    rate = decode_rate(generate, work)
+    try:
+        (self_seconds,) = pass_seconds([(Reader(rounded_copy(model)), 1)], work.prompt, 10 * work.repeats)
+    except MemoryError:
+        return Result(rate, weight_bytes, v, r)
+    return Result(rate, weight_bytes, v, r, self_seconds / seconds[0])
 
 
 def transformers_rate(config: Config, work: Workload, device: str = "cuda") -> float | None:
@@ -169,6 +177,7 @@ def report(case: Case, result: Result, bandwidth: float, theirs: float | None) -
     rate, read, (projected, k) = result.tokens_per_s, result.tokens_per_s * result.weight_bytes, result.projection()
     return [
         f"plain decoding: {rate:.1f} tokens/s; r = {result.r:.3f}; v = {' '.join(f'{v:.2f}' for v in result.v)}",
+        "the self-draft doesn't fit" if result.self_r is None else f"the self-draft: r = {result.self_r:.3f}",
         "against transformers: not measured, as it needs transformers and a CUDA build of torch"
         if theirs is None
         else line(f"times transformers' {theirs:.1f} tokens/s", rate / theirs, 3),
@@ -191,7 +200,7 @@ def main() -> None:
     work = Workload([i % DRAFT.vocabulary for i in range(flags.context)], flags.tokens, flags.repeats)
 
     ops = choose("cuda", None, print)
-    card = ops.xp.cuda.runtime.getDeviceProperties(ops.xp.cuda.runtime.getDevice())["name"].decode()
+    card = card_name(ops.xp)
     bandwidth, draft = copy_bandwidth(ops), random_model(DRAFT, ops, int8=True)
     print(f"{card}: copies at {bandwidth / 1e9:.0f} GB/s, read plus written; a prompt of {flags.context} tokens")
     figures = {"card": card, "copy_bytes_per_s": bandwidth, "context": flags.context}
@@ -200,7 +209,7 @@ def main() -> None:
             result = measure(random_model(CASES[name].config, ops), draft, work)
         except MemoryError:
             raise MinispecError(f"the {name} model doesn't fit on this GPU; leave it out of --models") from None
-        ops.xp.get_default_memory_pool().free_all_blocks()  # torch needs the room
+        ops.release()  # torch needs the room
         theirs = transformers_rate(CASES[name].config, work)
         print(f"\n{name}, with an int8 135M draft", *report(CASES[name], result, bandwidth, theirs), sep="\n  ")
         figures[name] = asdict(result) | {"transformers_tokens_per_s": theirs}

@@ -48,7 +48,8 @@ KERNEL __launch_bounds__(32 * WARPS, 2) attention(
 
     float* query = dynamic_shared();  // [head_dim], then each warp's share
     float *shares = query + head_dim, *mix = shares + warp * (head_dim + 2);
-    for (int i = threadIdx.x; i < head_dim; i += blockDim.x) query[i] = q[which * head_dim + i] / sqrtf((float)head_dim);
+    q += which * head_dim, out += which * head_dim;
+    for (int i = threadIdx.x; i < head_dim; i += blockDim.x) query[i] = q[i] / sqrtf((float)head_dim);
     for (int i = lane; i < head_dim; i += 32) mix[i] = 0;
     __syncthreads();
 
@@ -101,7 +102,7 @@ KERNEL __launch_bounds__(32 * WARPS, 2) attention(
         shares = blocks, count = busy;
     }
     for (int i = threadIdx.x; i < head_dim; i += blockDim.x) {
-        out[which * head_dim + i] = merged(shares, count, head_dim, i) / merged(shares, count, head_dim, head_dim + 1);
+        out[i] = merged(shares, count, head_dim, i) / merged(shares, count, head_dim, head_dim + 1);
     }
 }
 

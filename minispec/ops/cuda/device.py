@@ -74,6 +74,11 @@ def find_cupy() -> ModuleType:
     return cupy
 
 
+def card_name(cupy: ModuleType) -> str:
+    runtime = cupy.cuda.runtime
+    return runtime.getDeviceProperties(runtime.getDevice())["name"].decode()
+
+
 def _install_command(driver: int) -> str:
     """It names the build that is there, if one is: CuPy's builds overwrite each other."""
     installed = [build for build in BUILDS if any(distributions(name=build))]

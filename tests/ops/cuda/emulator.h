@@ -31,7 +31,7 @@ template <class T> T __ldg(const T* address) { return *address; }
 template <class T> T __ldcg(const T* address) { return *address; }
 
 inline void __threadfence() {}
-inline unsigned atomicInc(unsigned* count, unsigned last) { return std::exchange(*count, *count < last ? *count + 1 : 0); }
+inline unsigned atomicInc(unsigned* n, unsigned last) { return std::exchange(*n, *n < last ? *n + 1 : 0); }
 inline int __float2int_rn(float value) { return lrintf(value); }
 
 inline int __dp4a(int a, int b, int sum) {

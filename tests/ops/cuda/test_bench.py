@@ -1,13 +1,14 @@
-"""The GPU benchmark's own code, on models small enough to emulate."""
+"""The GPU benchmark's and the bug report's own code, on models small enough to emulate."""
 
 import json
+import re
 import sys
 from functools import partial
 
 import pytest
 
 from minispec.ops.cuda import device
-from scripts import bench_gpu
+from scripts import bench_gpu, report_gpu
 from scripts.bench_gpu import CASES, Case, Result, Workload, llama, report
 from tests.ops.cuda.pretend import Cupy
 
@@ -18,9 +19,9 @@ def test_each_target_is_judged_on_its_own_side_of_the_bound():
     fast = Result(tokens_per_s=500, weight_bytes=4 * 10**9, v=[1.0] * 8, r=0.1)
     slow = Result(tokens_per_s=100, weight_bytes=4 * 10**9, v=[1.0] + [1.2] * 7, r=0.6)
     for result, verdict in (fast, "met"), (slow, "MISSED"):
-        assert [line.split()[-1] for line in report(CASES["1.7B"], result, 3e12, 50)[1:]] == [verdict] * 4
+        assert [line.split()[-1] for line in report(CASES["1.7B"], result, 3e12, 50)[2:]] == [verdict] * 4
     assert fast.projection() == (pytest.approx((1 - 0.75**6) / 0.25 / 1.5), 5)
-    assert "not measured" in report(CASES["1.7B"], fast, 3e12, None)[1]
+    assert "not measured" in report(CASES["1.7B"], fast, 3e12, None)[2]
 
 
 @pytest.mark.toolchain
@@ -34,8 +35,15 @@ def test_the_benchmark_runs_from_end_to_end(monkeypatch, tmp_path, capsys):
     bench_gpu.main()
     figures = json.loads((tmp_path / "out").read_text())["small"]
     assert figures["weight_bytes"] == 2 * (2 * (32 + 16 + 64 + 32) + 64) * 16
-    assert len(figures["v"]) == 8
+    assert len(figures["v"]) == 8 and figures["self_r"] > 0
     assert "a projection" in capsys.readouterr().out
+
+
+def test_the_bug_report_names_the_card_and_goes_on_after_a_command_that_fails(monkeypatch):
+    monkeypatch.setattr(device, "find_cupy", Cupy)
+    monkeypatch.setattr(report_gpu, "COMMANDS", {"first": ["no_such_module"], "second": ["platform"]})
+    text = "\n".join(report_gpu.report())
+    assert re.search(r"emulator.*first: FAILED.*no_such_module.*second: finished", text, re.DOTALL)
 
 
 @pytest.mark.models

@@ -3,10 +3,12 @@
 import numpy as np
 import pytest
 
+from minispec.model.cache import Reader
+from minispec.model.self_draft import SelfDraft, rounded_copy
 from minispec.ops.backend import Ops
 from minispec.ops.choose import choose
 from minispec.ops.rounding import GROUP, SHARE_OF_BFLOAT16, restored, round_activations, round_weights
-from tests.support import BFLOAT16, host
+from tests.support import BFLOAT16, host, random_model
 
 pytestmark = pytest.mark.kernels
 
@@ -33,15 +35,31 @@ def test_every_weight_is_rounded_as_the_definition_rounds_it(cuda, dtype):
     np.testing.assert_allclose(host(columns).T / 127, rounded(round_weights, weight), rtol=1e-6)
 
 
-@pytest.mark.parametrize(("inputs", "outputs"), [(1, 1), (300, 33), (4500, 3)])
-def test_a_product_is_that_of_the_rounded_weights_and_the_rounded_activations(cuda, inputs, outputs):
-    weight, bias, put = normal(outputs, inputs).astype(BFLOAT16), normal(outputs), cuda.xp.asarray
-    matrix = cuda.round(cuda.pack(weight, bias))
-    for rows in (1, 3, 8, 11):
-        x, residual = normal(rows, inputs), normal(rows, outputs)
-        x[1:2] = 0
-        expected = rounded(round_activations, x) @ rounded(round_weights, weight).T + bias + residual
-        np.testing.assert_allclose(host(cuda.linear(put(x), matrix, put(residual))), expected, rtol=1e-4, atol=1e-4)
+def test_a_product_matches_where_warps_take_several_turns(cuda):
+    weight, x = normal(3, 4500).astype(BFLOAT16), normal(3, 4500)
+    expected = rounded(round_activations, x) @ rounded(round_weights, weight).T
+    actual = cuda.linear(cuda.xp.asarray(x), cuda.round(cuda.pack(weight)))
+    np.testing.assert_allclose(host(actual), expected, rtol=1e-4, atol=1e-4)
+
+
+class IntegerOps(Ops):
+    def linear(self, x, matrix, residual=None):
+        if (matrix.whole or matrix).rounded:
+            x = restored(*round_activations(x), matrix.inputs)
+        return super().linear(x, matrix, residual)
+
+
+@pytest.mark.parametrize("features", [{}, {"head_norm": True, "biased": ("q", "o"), "without_rope": {1}}])
+def test_fused_passes_on_the_targets_cache_match_the_array_code(cuda, features):
+    text, logits = list(range(20)), []
+    for ops in (cuda, IntegerOps()):
+        target = Reader(random_model(ops, **features))
+        self_draft = SelfDraft(target, rounded_copy(target.model))
+        target.score(text[:9])
+        logits.append(np.concatenate([host(self_draft.score(text[:end], n)) for end, n in ((10, 1), (20, 10))]))
+    # An activation that lies between two whole numbers may round either way, which moves a few rows a little.
+    errors = np.abs(logits[0] - logits[1]).max(axis=1)
+    assert errors.min() < 2e-4 and errors.max() < 0.1
 
 
 def test_a_rounded_matrix_takes_the_memory_that_the_definition_says(cuda):
