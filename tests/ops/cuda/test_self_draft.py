@@ -7,7 +7,7 @@ from minispec.model.cache import Reader
 from minispec.model.self_draft import SelfDraft, rounded_copy
 from minispec.ops.backend import Ops
 from minispec.ops.choose import choose
-from minispec.ops.rounding import GROUP, SHARE_OF_BFLOAT16, restored, round_activations, round_weights
+from minispec.ops.rounding import BYTES_A_WEIGHT, GROUP, restored, round_activations, round_weights
 from tests.support import BFLOAT16, host, random_model
 
 pytestmark = pytest.mark.kernels
@@ -64,7 +64,7 @@ def test_fused_passes_on_the_targets_cache_match_the_array_code(cuda, features):
 
 def test_a_rounded_matrix_takes_the_memory_that_the_definition_says(cuda):
     matrix = cuda.pack(normal(16, 2 * GROUP).astype(BFLOAT16))
-    assert cuda.round(matrix).stored.nbytes == SHARE_OF_BFLOAT16 * matrix.stored.nbytes
+    assert cuda.round(matrix).stored.nbytes == BYTES_A_WEIGHT * matrix.stored.size
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
