@@ -1,6 +1,8 @@
 """Which backend a name gives, and what is said when there is no GPU to be had."""
 
+import os
 import re
+import subprocess
 import sys
 from importlib.machinery import ModuleSpec
 from pathlib import Path
@@ -79,6 +81,16 @@ def test_the_remedy_for_an_old_cupy_names_the_build_that_is_there_whatever_the_d
 def test_cupy_14_for_cuda_12_is_used_as_it_is_under_a_driver_for_13(machine):
     cupy = machine(13000, installed(), "cupy-cuda12x")
     assert find_cupy() is cupy
+
+
+@pytest.mark.parametrize(("version", "installs"), [("14.0.1", False), ("13.6.0", True)])
+def test_make_demo_keeps_cupy_14(tmp_path, version, installs):
+    (tmp_path / "cupy.py").write_text(f"__version__ = {version!r}")
+    (tmp_path / ".installed-base").touch()
+    command = ["make", "--dry-run", "demo", "EXTRA=cuda13", f"VENV={tmp_path}", f"BIN={Path(sys.executable).parent}"]
+    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    plan = subprocess.check_output(command, cwd=Path(__file__).parents[3], env=environment, text=True)
+    assert ("pip install" in plan) == installs
 
 
 def test_nothing_tells_people_to_install_this_projects_name_from_an_index():

@@ -1,15 +1,22 @@
 """The array code and the loops on an array type that refuses what CuPy refuses."""
 
+import threading
+
 import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
 import minispec
-from minispec.auto.odds import offers, race
+from minispec.auto.planner import TOP, Planner, Request
+from minispec.auto.timings import MOST_ROWS
+from minispec.engine.generation import Generation
+from minispec.engine.pair import Pair, names
+from minispec.ops import noise
 from minispec.ops.cuda import device
 from minispec.sampling import Sampling
 from tests.ops.cuda import strict
 from tests.ops.cuda.pretend import Cupy
+from tests.support import favourable_workspace
 
 PROMPT = "def f(x):\n    return x\n\ndef g(x):\n    return x\n\ndef"
 METHODS = [{"drafter": "none"}, {"drafter": "model"}, {"drafter": "lookup"}, {"verifier": "block"}, {"drafter": "auto"}]
@@ -22,10 +29,15 @@ def on_numpy():
 
 
 @pytest.fixture(scope="module")
-def engine():
+def pair():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(device, "find_cupy", Cupy)
-        return minispec.load("tiny", backend="cupy")
+        return Pair(*names("tiny"), "cupy")
+
+
+@pytest.fixture(scope="module")
+def engine(pair):
+    return minispec.Engine(pair)
 
 
 @pytest.mark.parametrize("sampling", [{}, {"temperature": 0.8, "top_k": 40, "top_p": 0.9}], ids=["greedy", "sampled"])
@@ -34,15 +46,70 @@ def test_every_method_gives_numpys_text_and_fetches_only_a_few_numbers(engine, o
     options = minispec.Options(max_tokens=10, seed=3, raw=True, **method, **sampling)
     strict.fetched.clear()
     assert engine.generate(PROMPT, options).tokens == on_numpy.generate(PROMPT, options).tokens
-    assert 1 <= max(strict.fetched) <= 32
+    assert 1 <= max(strict.fetched) <= 2 * TOP * MOST_ROWS
 
 
-def test_the_planners_ranking_of_the_drafts_tokens_runs_on_the_device():
-    logits, sampling = np.random.default_rng(0).standard_normal(500, np.float32), Sampling(0.8, top_k=20)
-    expected = offers(race(logits, sampling, 1, 7), 3, 5)
-    strict.fetched.clear()
-    assert offers(race(strict.asarray(logits), sampling, 1, 7), 3, 5) == expected
-    assert sum(strict.fetched) <= 32
+@pytest.mark.parametrize("sampling", [Sampling(), Sampling(0.8, top_k=40, top_p=0.9)], ids=["greedy", "sampled"])
+@pytest.mark.parametrize("model", ["draft", "self"])
+def test_a_draft_step_in_auto_waits_for_the_device_once(pair, model, sampling):
+    workspace, text = favourable_workspace(pair, self=0.05), list(pair.tokenizer.encode("ROMEO:\nWhat is"))
+    draft, self_draft = (workspace.draft, None) if model == "draft" else (None, workspace.self_draft)
+    cache = draft or workspace.target  # the self-draft's passes are made on the target's cache
+    cache.score(text[:-1])
+    planner = Planner(workspace.timings, draft, Request(sampling, 1, set(), ops=pair.ops), self_draft)
+    strict.reset()
+    before = cache.passes
+    planner.plan(text, 2)
+    assert cache.passes - before >= 2
+    assert strict.waits == ["get"] * (cache.passes - before)
+
+
+def test_auto_uploads_each_positions_noise_once_and_gives_plain_decodings_text(pair, on_numpy, steady_clock):
+    options = minispec.Options(drafter="auto", max_tokens=24, temperature=0.8, seed=271, raw=True)
+    generation = Generation(favourable_workspace(pair), PROMPT, options)
+    strict.reset()
+    list(generation)
+    completion = generation.completion()
+    assert completion.stats.accepted > 0
+    assert strict.uploaded.count(pair.vocabulary) == len(completion.tokens)
+    assert completion.tokens == on_numpy.generate(PROMPT, options, drafter="none").tokens
+
+
+def test_noise_for_a_device_is_made_by_other_threads_before_it_is_asked_for():
+    makers, ahead = {}, threading.Event()
+
+    def make(seed, position, size):
+        makers[position] = threading.current_thread()
+        if position == noise.AHEAD - 1:
+            ahead.set()
+        return np.full(size, position)
+
+    assert noise.prepared(make, 0, 0, like=strict.asarray([0.0])).tolist() == [0]
+    assert ahead.wait(timeout=30)
+    assert noise.prepared(make, 0, 5, like=strict.asarray([0.0])).tolist() == [5]
+    assert threading.current_thread() not in makers.values()
+
+
+@pytest.mark.parametrize("drafter", ["none", "auto"])
+def test_running_out_of_memory_while_the_cache_grows_leaves_an_engine_that_works(pair, monkeypatch, drafter):
+    engine, pool = minispec.Engine(pair), pair.ops.xp.pool
+    options = minispec.Options(drafter=drafter, max_tokens=4, raw=True)
+    before = engine.generate(PROMPT, options).tokens
+    layer_bytes = 2 * pair.config.kv_heads * 256 * pair.config.head_dim * 4
+    monkeypatch.setattr(pool, "limit", pool.used + 2 * layer_bytes)  # the first layer can double, and the second can't
+    with pytest.raises((MemoryError, minispec.MinispecError), match="memory"):
+        engine.generate(PROMPT * 16, options)
+    assert engine.generate(PROMPT, options).tokens == before
+
+
+@pytest.mark.parametrize(
+    "call", [np.flatnonzero, np.where, lambda x: np.argpartition(x, 1), lambda x: x[x > 1], lambda x: x.tolist()]
+)
+def test_the_strict_array_counts_the_calls_on_which_cupy_waits(call):
+    x = strict.asarray([1.0, 2.0, 3.0])
+    strict.reset()
+    call(np.where(x > 0, x, 0))
+    assert len(strict.waits) == 1
 
 
 def test_plain_decoding_fetches_one_number_for_each_token(engine):

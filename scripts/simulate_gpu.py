@@ -1,0 +1,193 @@
+"""Run the real `auto` against plain decoding on a simulated GPU. It tests the planner, and predicts no card's speed.
+
+The workspace, the KV caches' bookkeeping, the loops and the planner are the package's own. Only the models are
+scripted, and each of their passes moves a simulated clock. The planner's Python is free, and there is no self-draft.
+"""
+
+import argparse
+import json
+from dataclasses import dataclass, field
+from types import ModuleType, SimpleNamespace
+from typing import Any, NamedTuple, cast
+from unittest.mock import patch
+
+import numpy as np
+
+from minispec.auto.timings import Timings
+from minispec.engine.options import Options
+from minispec.engine.pair import Pair
+from minispec.engine.workspace import Workspace
+from minispec.model.transformer import Transformer
+from minispec.ops.arrays import KV, Array, Rows
+from minispec.ops.backend import Forward, Ops
+from minispec.ops.cuda.graphs import graph_shape
+
+
+class Card(NamedTuple):
+    """The seconds of a pass of one row."""
+
+    target: float
+    draft: float
+
+
+CARDS = {"slow": Card(11e-3, 0.9e-3), "medium": Card(4.2e-3, 0.55e-3), "fast": Card(1.7e-3, 0.55e-3)}
+
+# Estimates. None was measured on a card.
+LISTING = 3e-3  # seconds of Python to list a pass's launches, which a pass too long for a graph pays every time
+CAPTURE = LISTING + 2e-3  # seconds to make a graph
+WAIT = 1e-4  # seconds to launch a small kernel on the logits, and fetch its result
+ROW, TILE = 0.15 / 7, 0.3  # in steps: what each further row adds, and each further reading of the weights for 8 rows
+
+ALPHA = 0.75
+PROMPT, TOKENS = 128, 96
+DRAFT_SIZE = 0.04  # the int8 135M draft's bytes over the 1.7B target's, which is all that the planner is told
+VOCABULARY = 512  # the true text counts 0, 1, 2, …, so lookup never helps; wrong guesses are from the upper half
+RIVALS = 7  # of the draft's favourite
+REQUESTS = 20  # each is a new engine's first, with the draft's misses in other places
+
+
+@dataclass
+class Clock:
+    now: float = 0.0
+    captures: list[float] = field(default_factory=list)  # when each began
+
+
+class DeviceLogits(np.ndarray):
+    clock: Clock
+
+    def __array_finalize__(self, source: Any) -> None:
+        self.clock = getattr(source, "clock", Clock())
+
+    def argmax(self, *args: Any, **kwargs: Any) -> Any:
+        self.clock.now += WAIT
+        return np.asarray(self).argmax(*args, **kwargs)
+
+
+class SimulatedOps(Ops):
+    """It captures graphs when `CudaOps.compile` does."""
+
+    tuned = True
+
+    def __init__(self, clock: Clock, step: float) -> None:
+        super().__init__()
+        self.xp, self._clock, self._step = ModuleType("simulated"), clock, step
+
+    def compile(self, forward: Forward) -> Forward:
+        clock, graphs = self._clock, set()
+
+        def run(rows: Rows, cache: list[KV], n: int) -> Array:
+            count = len(rows.tokens)
+            shape = graph_shape(count, n)
+            if shape is None:
+                clock.now += LISTING
+            elif shape not in graphs:
+                graphs.add(shape)
+                clock.captures.append(clock.now)
+                clock.now += CAPTURE
+            clock.now += self._step * (1 + ROW * (count - 1) + TILE * ((count - 1) // 8))
+            if count > n + 1:  # a prefill's logits are checked for NaN
+                clock.now += WAIT
+            logits = forward(rows, cache, n).view(DeviceLogits)
+            logits.clock = clock
+            return logits
+
+        return run
+
+    def move(self, cache: list[KV], sources: list[int], start: int) -> None:
+        self._clock.now += WAIT  # an upload and a launch
+
+    def top(self, scores: Array, count: int) -> list[dict[int, float]]:
+        self._clock.now += WAIT
+        return Ops().top(np.asarray(scores), count)
+
+
+class ScriptedModel:
+    """In place of a `Transformer`. Row x of `logits` is what it gives after token x."""
+
+    config = SimpleNamespace(context=4096, frequencies=np.zeros(1))
+    output = SimpleNamespace(outputs=VOCABULARY)
+    layers = ()
+    rows = Transformer.rows
+
+    def __init__(self, ops: Ops, logits: np.ndarray) -> None:
+        self.ops, self._logits = ops, logits
+
+    def forward(self, rows: Rows, cache: list[KV], n: int) -> Array:
+        return self._logits[rows.tokens[-n:]]
+
+
+def draft_logits(seed: int, overconfident: bool) -> np.ndarray:
+    """The favourite is right with a probability that varies from 1/3 to 1, and is ALPHA on average.
+
+    Each rival takes half of the probability that is left. The logits say just that, unless the draft is
+    `overconfident`: then it is always sure of its favourite, and the planner has nothing to go by.
+    """
+    rng, mean = np.random.default_rng(seed), (3 * ALPHA - 1) / 2
+    favourite = (1 + 2 * rng.beta(1, 1 / mean - 1, (VOCABULARY, 1))) / 3
+    q = np.hstack([favourite, (1 - favourite) / 2 ** np.arange(1, RIVALS + 1)])  # [VOCABULARY, 1 + RIVALS]
+    right = (q.cumsum(axis=1) < rng.random((VOCABULARY, 1))).sum(axis=1, keepdims=True)  # the true token's rank
+    after, ranks = np.arange(VOCABULARY)[:, None], np.arange(1 + RIVALS)
+    wrong = rng.integers(VOCABULARY // 2, VOCABULARY - RIVALS, (VOCABULARY, 1)) + ranks
+    tokens = np.where(ranks == right, (after + 1) % VOCABULARY, wrong)
+    logits = np.full((VOCABULARY, VOCABULARY), -30, np.float32)
+    logits[after, tokens] = np.where(ranks == 0, 0, -30) if overconfident else np.log(q + 1e-12)
+    return logits
+
+
+class Times(NamedTuple):
+    prefill: float  # until the first token, with all that is prepared beforehand
+    decode: float  # from then on
+    late_captures: int  # after the first token
+
+
+def request(card: Card, drafter: str, seed: int = 0, overconfident: bool = False) -> Times:
+    clock, truth = Clock(), np.eye(VOCABULARY, k=1, dtype=np.float32)
+    target = ScriptedModel(SimulatedOps(clock, card.target), truth)
+    pair = SimpleNamespace(
+        target=target,
+        int8_draft=ScriptedModel(SimulatedOps(clock, card.draft), draft_logits(seed, overconfident)),
+        ops=target.ops,
+        timings=Timings({"draft": DRAFT_SIZE}),
+        config=SimpleNamespace(eos=set()),
+        same_tokenizer=True,
+    )
+    text, end = list(range(PROMPT)), PROMPT + TOKENS
+    with (
+        patch("minispec.auto.loop.perf_counter", lambda: clock.now),
+        patch("minispec.auto.planner.perf_counter", lambda: clock.now),
+    ):
+        rounds = Workspace(cast(Pair, pair)).loop(list(text), Options(drafter=drafter), seed, end)
+        text += next(rounds).tokens
+        prefill = clock.now
+        while len(text) < end:
+            text += next(rounds).tokens
+    assert text == list(range(end))
+    return Times(prefill, clock.now - prefill, sum(began >= prefill for began in clock.captures))
+
+
+def speedups(card: Card, overconfident: bool = False) -> tuple[float, float]:
+    """Of decoding, as everywhere in minispec; and of the whole request, with the captures before its first token."""
+    plain = request(card, "none")
+    prefill, decode, _ = np.mean([request(card, "auto", seed, overconfident) for seed in range(REQUESTS)], axis=0)
+    # Plain decoding's own capture is left out, or it would flatter auto.
+    plain_decode = plain.decode - CAPTURE * plain.late_captures
+    return float(plain_decode / decode), float((plain.prefill + plain.decode) / (prefill + decode))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--json", action="store_true", help="print only each card's speed-up of decoding")
+    parser.add_argument("--overconfident", action="store_true", help="a draft that is as often right, but always sure")
+    flags = parser.parse_args()
+    found = {name: speedups(card, flags.overconfident) for name, card in CARDS.items()}
+    if flags.json:
+        print(json.dumps({name: round(decode, 3) for name, (decode, _) in found.items()}))
+        return
+    print(f"A simulation: auto over plain decoding, for {TOKENS} tokens at α = {ALPHA}")
+    for name, (decode, whole) in found.items():
+        steps = f"steps of {CARDS[name].target * 1e3:g} and {CARDS[name].draft * 1e3:g} ms"
+        print(f"{name} card, {steps}: {decode:.2f}× in decoding, {whole:.2f}× over an engine's whole first request")
+
+
+if __name__ == "__main__":
+    main()
