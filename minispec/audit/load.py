@@ -16,6 +16,7 @@ from minispec.audit.watchdog import time_limited
 from minispec.common.errors import MinispecError
 from minispec.engine.methods import Spec, find_drafter, make_drafter, name_of, wants
 from minispec.model.cache import Reader
+from minispec.model.self_draft import SelfDraft, rounded_copy
 from minispec.model.transformer import Transformer
 from minispec.sampling import Chance
 
@@ -32,7 +33,7 @@ class Maker:
         """A function that gives drafters which are all alike: newly made, and then passed to `prepare`."""
 
         def new() -> Any:
-            drafter = self._make(case)
+            drafter = self.make(case)
             if copy := _copier(drafter):  # a ready-made drafter is the same object every time
                 drafter = copy()
             prepare(drafter)
@@ -42,7 +43,7 @@ class Maker:
 
     def own_vocabulary(self) -> int | None:
         """A drafter that isn't told the vocabulary shows its own by the width of its q."""
-        if self.wants & {"draft", "target", "vocabulary"}:
+        if self.wants & {"draft", "target", "self_draft", "vocabulary"}:
             return None
         for case in drafter_cases(2):
             try:
@@ -55,16 +56,22 @@ class Maker:
                 return int(q.shape[1])
         return None
 
-    def _make(self, case: Case) -> Any:
+    def make(self, case: Case, target: Reader | None = None) -> Any:
+        """A self-draft works in the KV cache of `target`, if that is given."""
         offered: dict[str, Callable[[], Any]] = {
             "draft": lambda: case.draft,
+            "self_draft": lambda: case.draft,
             "sampling": lambda: case.sampling,
             "vocabulary": lambda: case.target.vocabulary,
             "xp": lambda: np,
         }
         if case.transformers:
-            target, draft = case.transformers
-            offered |= {"target": lambda: Reader(target), "draft": lambda: Reader(draft)}
+            model, draft = case.transformers
+            offered |= {
+                "target": lambda: Reader(model),
+                "draft": lambda: Reader(draft),
+                "self_draft": lambda: SelfDraft(target or Reader(model), rounded_copy(model)),
+            }
         try:
             return time_limited(make_drafter, self._spec, offered)
         except MinispecError as error:
@@ -76,9 +83,8 @@ def _copier(drafter: Any) -> NewDrafter | None:
     if not inspect.ismethod(drafter.propose):
         return None
     # Weights never change. A copied generator would repeat itself on every branch, and pass for no randomness at all.
-    attributes = [
-        each.model if isinstance(each, Reader) else each for each in getattr(drafter, "__dict__", {}).values()
-    ]
+    attributes = list(getattr(drafter, "__dict__", {}).values())
+    attributes += [each.model for each in attributes if isinstance(each, Reader | SelfDraft)]
     kinds = Transformer | np.random.Generator | np.random.RandomState | random.Random | Chance
     shared = {id(each): each for each in attributes if isinstance(each, kinds)}
     shared |= {id(module): module for module in sys.modules.values()}

@@ -1,5 +1,6 @@
 """Auditing plain decoding and `auto`. They draw by position, not through a chance, so they have no branches to walk."""
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import cache
 from numbers import Integral
@@ -12,19 +13,29 @@ from minispec.audit.exact import first_tokens, target_distribution
 from minispec.audit.guard import called
 from minispec.audit.scripted import Text, random_pair, random_transformer
 from minispec.audit.verdict import Mistake, Verdict
-from minispec.auto.costs import MOST_ROWS, Costs
 from minispec.auto.loop import coupled
 from minispec.auto.planner import Planner, Request
+from minispec.auto.timings import MOST_ROWS, GivenTimings
 from minispec.auto.tree import Tree
 from minispec.decode import plain
 from minispec.model.cache import Reader
+from minispec.model.self_draft import SelfDraft, rounded_copy
 from minispec.model.transformer import Transformer
 from minispec.sampling import Sampling
 
 SAMPLINGS = (Sampling(0.0), Sampling(1.0), Sampling(0.7, top_k=3), Sampling(1.5, top_p=0.8))
 SEEDS = 3000
-TEXTS, LENGTH, VOCABULARY = 24, 24, 4
-GUESSERS = ("the planner with a draft", "the planner without a draft", "arbitrary trees")
+TEXTS, LENGTH, VOCABULARY = 40, 24, 4
+
+# The models that the planner is given besides lookup, and what a step of each costs if the target's costs 1.
+PLANNERS: dict[str, dict[str, float]] = {
+    "the planner with lookup alone": {},
+    "the planner with a draft": {"draft": 0.005},
+    "the planner with the self-draft": {"self": 0.02},
+    "the planner with both drafts": {"draft": 0.002, "self": 0.02},
+}
+GUESSERS = (*PLANNERS, "arbitrary trees")
+SOURCES = {"lookup": "lookup", "draft": "the draft", "self": "the self-draft"}
 
 
 def audit_plain() -> Verdict:
@@ -43,21 +54,23 @@ def audit_plain() -> Verdict:
 
 def audit_auto() -> Verdict:
     """Raises `Mistake` if the planner raises, never returns, breaks its signature or never guesses."""
-    guesses, faults = dict.fromkeys(GUESSERS, 0), []
+    planned: Counter[str] = Counter()
+    faults = []
     for seed in range(TEXTS):
         guesser = GUESSERS[seed % len(GUESSERS)]
-        guessed, fault = called(_compare_with_plain, guesser, seed)
-        guesses[guesser] += guessed
+        guesses, fault = called(_compare_with_plain, guesser, seed)
+        if guesser in PLANNERS:
+            planned += guesses
         if fault:
             faults.append(f"With {guesser} and seed {seed}, {fault}.")
-    idle = [guesser for guesser, count in guesses.items() if not count]
-    if idle == list(GUESSERS[:2]) and not faults:
+    if not planned and not faults:
         raise Mistake("never made a guess, though guesses cost next to nothing, so its planner wasn't checked")
 
+    counts = ", ".join(f"{source} {count}" for source, count in planned.most_common())
     notes = [
         "It draws as plain decoding does, so it must give the very same tokens. Its real loop ran on small random "
-        f"transformers. The guesses came from {', '.join(f'{name} ({count})' for name, count in guesses.items())}.",
-        *(f"{guesser.capitalize()} never made a guess, so that wasn't checked." for guesser in idle),
+        f"transformers, with the real planner and with arbitrary trees. The planner's guesses, by source: {counts}.",
+        *(f"No guess came from {name}, so that wasn't checked." for key, name in SOURCES.items() if not planned[key]),
         *faults[:1],
     ]
     return Verdict(
@@ -65,17 +78,15 @@ def audit_auto() -> Verdict:
     )
 
 
-def _compare_with_plain(guesser: str, seed: int) -> tuple[int, str]:
-    """How many guesses went to the target, and what went wrong, if anything."""
+def _compare_with_plain(guesser: str, seed: int) -> tuple[Counter[str], str]:
+    """The guesses that went to the target, and what went wrong, if anything."""
     rng, sampling = np.random.default_rng(seed), SAMPLINGS[seed % len(SAMPLINGS)]
     model, prompt = _model(seed), rng.integers(VOCABULARY, size=4).tolist() * 3  # it repeats, for lookup's sake
-    target, request = Reader(model), Request(sampling, seed, eos=frozenset(), unread=len(prompt))
-    if guesser == GUESSERS[2]:
-        checked = _CheckedGuesser(_ArbitraryTrees(rng))
+    target = Reader(model)
+    if guesser in PLANNERS:
+        checked = _CheckedGuesser(_planner(PLANNERS[guesser], target, Request(sampling, seed, eos=frozenset())))
     else:
-        # The draft is the target, which is mostly right, or another model, which is mostly wrong.
-        draft = Reader(_model(seed + seed // 12)) if guesser == GUESSERS[0] else None
-        checked = _CheckedGuesser(Planner(_costs(draft is not None), draft, request))
+        checked = _CheckedGuesser(_ArbitraryTrees(rng))
 
     text, cache_is_right = list(prompt), True
     for round_ in coupled(target, checked, prompt, sampling, seed, len(prompt) + LENGTH):
@@ -94,17 +105,23 @@ def _model(seed: int) -> Transformer:
     return random_transformer(np.full(VOCABULARY, 1 / VOCABULARY), seed, spread=2.0)
 
 
-def _costs(with_draft: bool) -> Costs:
-    """A machine on which a step takes a second and guesses are nearly free, so that any planner should guess."""
-    rows, cached = 1 + 0.002 * np.arange(MOST_ROWS), np.zeros(MOST_ROWS)
-    return Costs(1.0, rows, cached, 0.01, 0.0001, 0.8) if with_draft else Costs(1.0, rows, cached)
+def _planner(steps: dict[str, float], target: Reader, request: Request) -> Planner:
+    """On a machine where drafts and further rows are nearly free, so that any planner should guess."""
+    rows = 1 + 0.002 * np.arange(MOST_ROWS)
+    timings = GivenTimings({model: (step * rows).tolist() for model, step in ({"target": 1.0} | steps).items()})
+    # In the first texts the draft is the target, which is right. Later it is another model, which is mostly wrong.
+    draft_model = target.model if request.seed < TEXTS / 2 else _model(request.seed + 1)
+    draft = Reader(draft_model) if "draft" in steps else None
+    self_draft = SelfDraft(target, rounded_copy(target.model)) if "self" in steps else None
+    return Planner(timings, draft, request, self_draft)
 
 
 class _CheckedGuesser:
-    """Counts the guesses, checks each tree, and reports the times of `_costs`, whatever the real clock says."""
+    """Counts the guesses, checks each tree, and reports that a round took one step, whatever the real clock says."""
 
     def __init__(self, guesser: Any) -> None:
-        self._guesser, self.guesses = guesser, 0
+        self._guesser = guesser
+        self.guesses: Counter[str] = Counter()  # by source
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._guesser, name)
@@ -119,7 +136,7 @@ class _CheckedGuesser:
                 f"has a planner that returned {tree}, which is malformed: it must be a Tree of tokens from 0 to "
                 f"{VOCABULARY - 1}, rooted at {text[-1]}, at most {depth} deep, with each guess after its parent"
             )
-        self.guesses += len(tree.tokens) - 1
+        self.guesses.update(tree.sources[1:])
         return tree
 
     def observe(self, tokens: list[int], pass_seconds: float, seconds: float) -> None:

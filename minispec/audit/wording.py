@@ -27,7 +27,7 @@ def worded(verdicts: list[Verdict]) -> str:
 
 
 def _parts(verdicts: list[Verdict]) -> Iterator[RenderableType]:
-    table = Table("", "verdict", "largest error", "tokens per round", "the lab's", "from", box=None, pad_edge=False)
+    table = Table("", "verdict", "largest error", "tokens per round", "fixed K's", "from", box=None, pad_edge=False)
     for verdict in verdicts:
         error = "-" if verdict.error is None else f"{verdict.error:.1e}"
         yields = [f"{tokens:.3f}" for tokens in verdict.tokens_per_round] if verdict.tokens_per_round else ["-", "-"]

@@ -23,7 +23,7 @@ def audit(
         Option(
             metavar="NAME|module:name",
             help=f"{', '.join(DRAFTERS)}, or your own object or class with propose(self, text, k, chance). "
-            "Its constructor may ask for draft, target, sampling and vocabulary.",
+            "Its constructor may ask for draft, target, self_draft, sampling, vocabulary and xp.",
         ),
     ] = None,
 ) -> None:

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -7,18 +9,54 @@ from minispec.audit.wording import worded
 from minispec.auto.planner import Planner
 from minispec.auto.tree import Tree
 from minispec.common.errors import MinispecError
+from minispec.draft import ModelDrafter
 from minispec.model.cache import Reader
+from minispec.model.self_draft import SelfDraft
 
 
 @pytest.fixture(autouse=True)
 def fewer_texts(monkeypatch):
-    monkeypatch.setattr(position, "TEXTS", 3)
+    monkeypatch.setattr(position, "TEXTS", 10)
     monkeypatch.setattr(position, "SEEDS", 1000)
 
 
-def test_the_real_planner_guesses_with_and_without_a_draft():
+def test_the_real_planner_guesses_from_lookup_and_both_drafts():
     (verdict,) = audit(drafter="auto")
-    assert verdict.lossless and "never" not in worded([verdict])
+    assert verdict.lossless and len(verdict.notes) == 1
+    assert all(re.search(rf"\b{source} [1-9]", verdict.notes[0]) for source in ("lookup", "draft", "self"))
+
+
+def test_a_source_that_never_guessed_is_named(monkeypatch):
+    init = Planner.__init__
+    monkeypatch.setattr(Planner, "__init__", lambda planner, *given: init(planner, *given[:3]))
+    (verdict,) = audit(drafter="auto")
+    assert verdict.lossless and "No guess came from the self-draft" in worded([verdict])
+
+
+@pytest.mark.usefixtures("few_small_cases", "no_tails")
+@pytest.mark.parametrize("drafter", ["auto", "self"])
+def test_a_self_draft_fails_if_it_overwrites_what_the_target_keeps(drafter, monkeypatch):
+    read = SelfDraft.read
+
+    def rereading(self_draft, *arguments):
+        """Its own keys and values for the first token take the place of the target's."""
+        if self_draft.tokens == self_draft._target.tokens:
+            self_draft._target.run(self_draft.model, self_draft.model.rows(self_draft.tokens[:1], 0), 1)
+        return read(self_draft, *arguments)
+
+    assert audit(drafter=drafter)[0].lossless
+    monkeypatch.setattr(SelfDraft, "read", rereading)
+    (verdict,) = audit(drafter=drafter)
+    assert not verdict.lossless and "KV cache" in worded([verdict])
+
+
+@pytest.mark.usefixtures("few_small_cases", "no_tails")
+def test_a_drafter_that_wants_more_of_the_self_draft_than_its_scores_gets_a_real_one():
+    def curious(self_draft, sampling):
+        assert self_draft.model.output.rounded
+        return ModelDrafter(self_draft, sampling)
+
+    assert audit(drafter=curious)[0].lossless
 
 
 def test_auto_fails_if_a_guess_can_see_its_siblings(monkeypatch):
