@@ -1,82 +1,34 @@
 """The docs can't drift: their examples run, and their links lead somewhere.
 
-A page's blocks run in order, offline, in an empty folder, and share their variables:
-
-- ```pycon is a doctest, in which `...` matches anything.
-- ```python is executed. If its first line is `# name.py`, it is saved under that name too.
-- ```console is run and compared if it is `$ minispec audit …`.
-- A block that needs a download or a GPU has `<!-- not run: the reason -->` on the line above. It must still parse.
-
+examples.py says how the examples are run.
 A link whose text is a name in backticks, and whose target is a Python file, must find that name defined there.
 """
 
 import ast
-import doctest
 import inspect
 import re
-import sys
-from contextlib import suppress
 from pathlib import Path
-from textwrap import dedent
 from urllib.parse import unquote
 
 import pytest
 
-from minispec.cli.main import main
 from minispec.decode import speculative
+from tests.examples import BLOCK, examples_fixture  # noqa: F401
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "weights/README.md", *sorted(ROOT.glob("docs/*.md"))]
-BLOCK = re.compile(r"^(?P<skip><!-- not run: .+ -->\n+)? *```(?P<kind>\w*)\n(?P<code>(?s:.*?))^ *```$", re.M)
 LINK = re.compile(r"\[((?:[^\[\]]|\[[^\]]*\])*)\]\(([^)\s]+)[^)]*\)|<(?:img|a)\b[^>]*?(?:src|href)=\"([^\"]+)\"")
-LOOSELY = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
 
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+SLOW = [ROOT / "docs/audit.md"]  # its examples are whole audits
+
+
+def each_page(slow=()):
+    pages = [pytest.param(page, marks=[pytest.mark.slow] * (page in slow)) for page in PAGES]
+    return pytest.mark.parametrize("page", pages, ids=lambda page: str(page.relative_to(ROOT)))
 
 
 def read(path):
     return path.read_text(encoding="utf-8")
-
-
-@pytest.fixture
-def run_examples(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-
-    def run_command(code):
-        command, _, shown = code.partition("\n")
-        monkeypatch.setattr(sys, "argv", command.split()[1:])
-        capsys.readouterr()
-        with suppress(SystemExit):
-            main()
-        printed = "".join(capsys.readouterr())
-        assert doctest.OutputChecker().check_output(shown, printed, LOOSELY), f"{command} printed\n{printed}"
-
-    def run(text):
-        variables = {"__name__": "__main__"}
-        for block in BLOCK.finditer(text):
-            code, kind, line = dedent(block["code"]), block["kind"], text.count("\n", 0, block.start("code"))
-            if kind == "python":
-                program = compile("\n" * line + code, "the page", "exec")
-                if name := re.match(r"# (\w+\.py)\n", code):
-                    Path(name[1]).write_text(code, encoding="utf-8")
-                if not block["skip"]:
-                    exec(program, variables)
-            elif kind == "pycon":
-                test, report = doctest.DocTestParser().get_doctest(code, variables, "example", "the page", line), []
-                for example in test.examples:
-                    ast.parse(example.source)
-                if not block["skip"]:
-                    doctest.DocTestRunner(verbose=False, optionflags=LOOSELY).run(
-                        test, out=report.append, clear_globs=False
-                    )
-                    assert not report, "".join(report)
-                    variables = test.globs
-            elif kind == "console" and code.startswith("$ minispec audit") and not block["skip"]:
-                run_command(code)
-
-    return run
 
 
 def prose(page):
@@ -123,7 +75,7 @@ def is_in(name, path):
     return name == path.name or as_module or name in defined(ast.parse(read(path)).body)
 
 
-@each_page
+@each_page(SLOW)
 def test_the_examples_do_what_the_page_says(page, run_examples):
     run_examples(read(page))
 
@@ -138,7 +90,7 @@ def test_a_wrong_example_fails_unless_it_is_marked_as_not_run(block, run_example
         run_examples(block)
 
 
-@each_page
+@each_page()
 def test_every_link_leads_somewhere(page):
     assert list(broken_links(page)) == []
 

@@ -51,10 +51,19 @@ MODULES = {
 
 # For a module as it is now: each name that has left it, and the module that has it.
 NAMES: dict[str, dict[str, str]] = {
+    "minispec.auto.tree": {"score_paths": "minispec.compat.auto.paths"},
+    "minispec.engine.generation": {
+        "RESERVED_TOKENS": "minispec.engine.workspace",
+        "calibration_of": "minispec.compat.workspace",
+    },
     "minispec.lab.report": dict.fromkeys(["Report", "render"], "minispec.lab.report.page"),
     "minispec.model.cache": {"GROWTH": "minispec.model.storage"},
     "minispec.ops.arrays": dict.fromkeys(["Forward", "Ops"], "minispec.ops.backend"),
 }
 
 # For a module as it is now: the module whose `restore` gives its classes the members that they were released with.
-MEMBERS = dict.fromkeys(["minispec.model.transformer", "minispec.ops.backend"], "minispec.compat.members")
+MEMBERS = {
+    "minispec.engine.workspace": "minispec.compat.workspace",
+    "minispec.model.transformer": "minispec.compat.members",
+    "minispec.ops.backend": "minispec.compat.members",
+}
