@@ -1,11 +1,14 @@
 """What an engine keeps between requests."""
 
+import gc
+import multiprocessing
 import os
 import threading
+import tracemalloc
 
 import pytest
 
-from minispec import Engine, MinispecError
+from minispec import Engine, MinispecError, load
 from minispec.engine.caches import MOST_KEPT
 from minispec.engine.pair import Pair
 from tests.support import TINY_DRAFT, copy_model
@@ -106,3 +109,33 @@ def test_a_worker_forked_while_a_thread_starts_a_request_can_generate():
             os._exit(1)
     thread.join()
     assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_worker_has_its_parents_tokens_and_threads_and_doesnt_grow(monkeypatch):
+    monkeypatch.setattr("minispec.ops.cpu.backend.THREADED_BYTES", 0)  # so that even the tiny pair's passes are shared
+    engine, (receiving, sending) = load("tiny", backend="cpu", threads=2), multiprocessing.Pipe()
+
+    def serve():
+        """The texts of many requests, and the bytes that the last of them left behind."""
+        texts = []
+        for seed in range(12):
+            if seed == 4:
+                tracemalloc.start()
+            texts.append(engine.generate("ROMEO:", drafter="model", temperature=1.0, seed=seed, max_tokens=20).tokens)
+        gc.collect()
+        growth, _ = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        return texts, growth
+
+    expected, _ = serve()
+    worker = multiprocessing.get_context("fork").Process(
+        target=lambda: sending.send((*serve(), threading.active_count())), daemon=True
+    )
+    worker.start()
+    assert receiving.poll(120), "the worker failed or hangs"
+    texts, growth, threads = receiving.recv()
+    worker.join()
+    assert texts == expected and threads > 1 and growth < 1e6
