@@ -15,6 +15,7 @@ import numpy as np
 
 from minispec.auto.acceptance import Acceptance, with_noise
 from minispec.auto.candidates import Candidates, Guess
+from minispec.auto.pace import RISK, Pace
 from minispec.auto.timings import MOST_ROWS, Timings
 from minispec.auto.tree import Tree
 from minispec.auto.window import Window
@@ -24,10 +25,7 @@ from minispec.ops.backend import Ops
 from minispec.sampling import Sampling
 
 TOP = 8  # of a model's tokens at one position, so many are looked at
-RISK = 0.03  # the share of plain decoding's time that may go on the draft's prefill, or on guesses that keep failing
-PACE_MEMORY = 0.9  # the share of earlier rounds that the pace keeps with each new one
-LONGEST_REST = 32  # tokens
-OPTIMISM = 1.5
+OPTIMISM = 1.5  # a draft step also opens the way for further ones, so it is worth this many times its own guess
 
 
 @dataclass(frozen=True)
@@ -57,22 +55,20 @@ class Planner:
         self._timings, self._request, self._self_draft = costs, request, self_draft
         self._window = draft if isinstance(draft, Window | None) else Window(draft)
         self._acceptance = Acceptance()
-        self._recent_tokens, self._recent_steps = 3.0, 2.0  # their ratio is the pace, in tokens a plain step
-        self._rest = 0
+        self._pace = Pace()
         self._two_levels = False  # whether the self-draft took part in the last round
         self._candidates = Candidates([], 0, request.eos, self._acceptance)  # of the round under way
         self._rows = 1
         self._prefill_seconds = 0.0
 
     def plan(self, text: list[int], depth: int) -> Tree:
-        timed_enough = self._timings.rounds >= 2 and not self._rest  # all prices are relative to a plain step
-        reach = min(depth, MOST_ROWS - 1) if timed_enough else 0
+        reach = min(depth, MOST_ROWS - 1) if self._timings.knows_a_plain_step() else 0  # every price depends on it
         candidates = self._candidates = Candidates(text, reach, self._request.eos, self._acceptance)
-        prices, tip = self._prices(), candidates.root
+        tip = candidates.root  # the end of the self-draft's text
         while True:
-            while guess := self._worth_a_draft_step(tip, prices):
-                if not self._ask_draft(text, depth, guess):
-                    break
+            prices = self._prices()
+            if (guess := self._worth_a_draft_step(tip, prices)) and self._ask_draft(text, depth, guess):
+                continue
             if not (tree := self._worth_a_self_pass(tip, prices)):
                 break
             tip = self._ask_self_draft(text, tip, tree)
@@ -86,19 +82,16 @@ class Planner:
         self._acceptance.fade()
         self._candidates.learn(self._candidates.root, tokens)
         step_seconds = self._timings.passes("target")[0] * self._timings.unit_seconds
-        steps, self._prefill_seconds = max(1.0, (seconds - self._prefill_seconds) / step_seconds), 0.0
-        self._recent_tokens = PACE_MEMORY * self._recent_tokens + len(tokens)
-        self._recent_steps = PACE_MEMORY * self._recent_steps + steps
-        # While guessing is slower than plain decoding, each loss is followed by enough plain steps to dilute it.
-        losing = self._recent_tokens < self._recent_steps and not self._rest
-        self._rest = min(LONGEST_REST, max(0, int((steps - len(tokens)) / RISK))) if losing else 0
+        self._pace.record(len(tokens), (seconds - self._prefill_seconds) / step_seconds)
+        self._timings.tokens += len(tokens) + self._pace.rest
+        self._prefill_seconds = 0.0
 
     def rest(self) -> int:
-        return self._rest
+        return self._pace.rest
 
     def _prices(self) -> Prices:
         target = self._timings.passes("target")
-        pace = max(1.0, self._recent_tokens / self._recent_steps) / target[0]
+        pace = self._pace.tokens_a_step() / target[0]
         self_draft = self._timings.passes("self") if self._self_draft else [np.inf]
         draft_step = self._timings.passes("draft")[0] if self._window else np.inf
         return Prices([pace * cost for cost in target], [pace * cost for cost in self_draft], pace * draft_step)
@@ -150,7 +143,7 @@ class Planner:
         start, rows = perf_counter(), len(view + guess.path) - shared_prefix(draft.tokens, view + guess.path)
         (scores,) = self._top(draft.score(view + guess.path), [len(text + guess.path)])
         timings.record("draft", max(1, rows), seconds := perf_counter() - start)
-        if rows > 2 * LONGEST_REST:  # it is paid once, and says nothing of the pace
+        if rows > MOST_ROWS:  # a prefill is paid once, and says nothing of the pace
             self._prefill_seconds += seconds
         self._candidates.grow(guess, "draft", scores)
         return True

@@ -1,21 +1,15 @@
 """What a pass of each model costs, learnt while decoding. Nothing is calibrated beforehand.
 
-A size of pass that hasn't been timed lately is assumed to be as cheap as it could be. So the planner
-tries it once it might pay, and a slow spell is never held against a model for good.
+A size of pass that hasn't been timed lately is assumed to be cheap. So the planner tries it once it
+might pay, and a slow spell is never held against a model for good.
 """
 
 from collections import defaultdict
 from statistics import median_low
-from typing import NamedTuple
 
 MOST_ROWS = 16  # in a pass over guesses
-LIFETIME = 64  # rounds, after which a timing is forgotten
-GROWTH = 0.35  # beyond the largest pass that was timed, cost is assumed to grow as the rows to this power
-
-
-class Timing(NamedTuple):
-    round: int
-    cost: float
+FREE_ROWS = 4  # until they are timed, so many rows are assumed to cost what one does
+LIFETIMES = (16, 256, 512)  # tokens after which a cost is forgotten, if it was timed once, twice, or more often
 
 
 class Timings:
@@ -27,27 +21,28 @@ class Timings:
     def __init__(self, sizes: dict[str, float]) -> None:
         """`sizes` has each draft's bytes as a share of the target's: a first guess at the cost of its step."""
         self.sizes = sizes
-        self.rounds = 0
+        self.tokens = 0  # decoded so far
         self.unit_seconds = 1.0
-        self._latest: dict[str, dict[int, list[Timing]]] = defaultdict(dict)  # by model and rows
+        self._latest: dict[str, dict[int, tuple[list[float], int]]] = defaultdict(dict)  # costs, and their expiry
 
     def record(self, model: str, rows: int, seconds: float) -> None:
-        seconds, earlier = max(seconds, 1e-9), self._fresh(model).get(rows)
-        if model == "target":
-            self.rounds += 1
-            if earlier:  # the same pass as before: a difference is the machine's, unless it is a mere stall
-                self.unit_seconds *= min(seconds / self.unit_seconds / earlier, 1.5) ** 0.5
-        kept = self._latest[model].get(rows, [])[-2:] if earlier else []
-        self._latest[model][rows] = [*kept, Timing(self.rounds, seconds / self.unit_seconds)]
+        seconds, (earlier, _) = max(seconds, 1e-9), self._latest[model].get(rows, ([], 0))
+        if model == "target" and len(earlier) == len(LIFETIMES):  # a well-known pass: a difference is the machine's
+            self.unit_seconds = (self.unit_seconds * seconds / median_low(earlier)) ** 0.5
+        costs = [*earlier, seconds / self.unit_seconds][-len(LIFETIMES) :]
+        self._latest[model][rows] = costs, self.tokens + LIFETIMES[len(costs) - 1]
+
+    def knows_a_plain_step(self) -> bool:
+        return 1 in self._latest["target"]
 
     def passes(self, model: str) -> list[float]:
-        """The cost of a pass of 1 … MOST_ROWS rows."""
-        timed = self._fresh(model) or {1: 1.0 if model == "target" else self.sizes[model] * self.passes("target")[0]}
-        most = max(timed)
-        costs = [0.0]
-        for rows in range(1, MOST_ROWS + 1):
-            if rows > most:
-                costs.append(timed[most] * (rows / most) ** GROWTH)
+        """The cost of a pass of 1, 2, … rows, up to a few more than have been tried."""
+        timed = self._known(model)
+        most, costs = max(timed), [0.0]
+        for rows in range(1, min(most + FREE_ROWS, MOST_ROWS) + 1):
+            if rows > most:  # midway between free rows and rows that cost in full, and no less than rows have so far
+                midway = costs[most] * max(1, rows / max(most, FREE_ROWS)) ** 0.5
+                costs.append(max(midway, costs[-1] + (costs[most] - costs[1]) / max(1, most - 1)))
             else:  # more rows never cost less, and no row costs less in a smaller pass
                 above = min(size for size in timed if size >= rows)
                 ceiling = min(cost for size, cost in timed.items() if size >= rows)
@@ -55,16 +50,18 @@ class Timings:
         return costs[1:]
 
     def cheapest_row(self, model: str) -> float:
-        """What prefill costs a token. Until a long pass has been timed, a quarter of a step."""
-        return min([self.passes(model)[0] / 4, *(cost / rows for rows, cost in self._fresh(model).items())])
+        """What prefill costs a token."""
+        return min(cost / max(rows, FREE_ROWS) for rows, cost in self._known(model).items())
 
-    def _fresh(self, model: str) -> dict[int, float]:
+    def _known(self, model: str) -> dict[int, float]:
+        """The least of a size's last timings, as a stall only ever adds. The plain step's is always kept."""
         latest = self._latest[model].copy()  # another thread's request may be recording
-        return {
-            rows: median_low(timing.cost for timing in timings)
-            for rows, timings in latest.items()
-            if timings[-1].round > self.rounds - LIFETIME
+        known = {
+            rows: min(costs)
+            for rows, (costs, expiry) in latest.items()
+            if self.tokens < expiry or (model, rows) == ("target", 1)
         }
+        return known or {1: 1.0 if model == "target" else self.sizes[model] * self.passes("target")[0]}
 
 
 class GivenTimings(Timings):
@@ -72,10 +69,13 @@ class GivenTimings(Timings):
 
     def __init__(self, passes: dict[str, list[float]], unit_seconds: float = 1.0) -> None:
         super().__init__({model: costs[0] for model, costs in passes.items()})
-        self._passes, self.unit_seconds, self.rounds = passes, unit_seconds, LIFETIME
+        self._passes, self.unit_seconds, self.tokens = passes, unit_seconds, LIFETIMES[-1]
 
-    def record(self, model: str, rows: int, seconds: float) -> None:
-        """It learns nothing."""
+    def knows_a_plain_step(self) -> bool:
+        return True
 
     def passes(self, model: str) -> list[float]:
         return self._passes[model]
+
+    def record(self, model: str, rows: int, seconds: float) -> None:
+        """It learns nothing."""

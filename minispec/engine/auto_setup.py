@@ -14,7 +14,7 @@ TOO_DEAR = 0.7  # a draft with this share of the target's bytes costs as much as
 
 
 def worth_loading(model: str, timings: Timings, tokens: int) -> bool:
-    return timings.sizes.get(model, np.inf) < TOO_DEAR and timings.rounds + tokens >= REPAID_AFTER
+    return timings.sizes.get(model, np.inf) < TOO_DEAR and timings.tokens + tokens >= REPAID_AFTER
 
 
 def capture_passes(target: Reader, draft: Reader | None, self_draft: SelfDraft | None) -> None:

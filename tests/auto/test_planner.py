@@ -40,7 +40,7 @@ def test_the_self_draft_is_left_out_where_the_small_draft_does_better_alone():
 @pytest.mark.parametrize("prompt_length", [10, 200, 4000])
 @pytest.mark.parametrize(
     ("seconds", "alpha"),
-    [({}, 0.0), ({"draft": roofline(1.3, 5)}, 0.9), ({"target": roofline(1, 1)}, 0.9)],
+    [({}, 0.0), ({"draft": lambda rows: 1.3 + 0.01 * rows}, 0.9), ({"target": roofline(1, 1)}, 0.9)],
     ids=["useless", "dearer than it looks", "compute-bound"],
 )
 def test_a_draft_that_cant_pay_costs_little(seconds, alpha, prompt_length):
