@@ -24,7 +24,6 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
-from copy import copy
 from dataclasses import asdict, dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -95,8 +94,9 @@ class Bench:
         for line in warm_up(self.methods, entries):
             note(line)
         if "alone" in chosen:
-            without_draft = copy(pair)  # after the warm-up, so that it shares all that is loaded
-            without_draft.draft_name = without_draft.draft_checkpoint = None
+            without_draft = Pair(pair.target_name, None, pair.ops.name)
+            # It takes over the loaded weights, which would otherwise be in memory twice.
+            vars(without_draft).update({k: v for k, v in vars(pair).items() if k in ("ops", "target", "self_draft")})
             alone = timed_workspace(without_draft)
             alone.target = workspace.target
             self._add(name := "auto, no draft model", alone, "auto")

@@ -61,6 +61,8 @@ def _measure(models: ModelFlags, decoding: DecodeFlags, prompts: Path | None, ou
     from minispec.lab.measure.plan import FULL, QUICK, make_plan, own_prompts
 
     pair = models.open()
+    if not pair.same_tokenizer:
+        raise MinispecError("the lab compares p with q, so it needs a --draft with the target's tokenizer")
     entries = entries or own_prompts(pair, options)
     check_entries(pair, entries, options)
     size = QUICK if quick else FULL

@@ -30,7 +30,7 @@ def count_frequencies(workspace: Workspace, plan: Plan) -> Frequencies:
         guess = chance.pick(q)
         drawn["draft"][guess] += 1
         for name, rule in rules.items():
-            drawn[name][int(rule(rows, q[None], [guess], chance)[0])] += 1
+            drawn[name][rule(rows, q[None], [guess], chance)[0]] += 1
 
     likeliest = [token for token in np.argsort(-np.maximum(p, q))[:SHOWN].tolist() if p[token] + q[token] > 0]
     shown = sorted(likeliest, key=lambda token: -float(p[token]))

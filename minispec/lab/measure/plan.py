@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, cycle, islice, zip_longest
 from pathlib import Path
 
+from minispec.engine.checked import CheckedRule
 from minispec.engine.generation import new_seed
 from minispec.engine.methods import RULES, find_rule
 from minispec.engine.options import DEFAULT_K, Options
@@ -56,11 +57,10 @@ class Plan:
 
     @property
     def rules(self) -> dict[str, Verifier]:
-        """By name. The user's own gets copies of p and q, which it may change though they are needed again."""
+        """By name, with the user's own last."""
         rules = {name: find_rule(name) for name in RULES}
         if self.own_rule is not None:
-            own = find_rule(self.own_rule)
-            rules[self.own_rule] = lambda p, q, guesses, chance: own(p.copy(), q.copy(), list(guesses), chance)
+            rules[self.own_rule] = CheckedRule(self.own_rule, find_rule(self.own_rule))
         return rules
 
 
