@@ -1,31 +1,35 @@
-"""Take the figures of docs/performance.md on this machine, and print them as Markdown tables.
+"""Take the figures of the docs on this machine, and print them as Markdown tables.
 
-    python scripts/figures.py --prompts spec-bench.jsonl [SECTION...]
+    python scripts/figures.py --prompts spec-bench.jsonl [SECTION[:N]...]
 
-The sections, all of which run unless some are named:
+The sections, all of which run unless some are named. With :N, a section takes every Nth prompt.
 
     command   from the command to its exit, for 16 and 128 tokens, and the peak memory
     greedy    every method on the prompts, and each --peer
     sampled   every method on the prompts at temperature 0.8
-    long      four prompts that are --context tokens long
     costs     a pass over 1 to 16 tokens, and a step of each draft
-    drafts    auto with a useless draft, and with one that is dearer than its target
+    long      four prompts that are --context tokens long
+    drafts    a useless draft, and one that is dearer than its target, on every fourth of minispec's own prompts
+    other     the prompts with --other as the target, alone and with the same draft
+    lab       `minispec lab`, for the charts and the table of docs/lab.md
 
 The target reads each prompt once, and every method decodes from that cache. Drafts start empty, so their prefill is
-timed. --out is saved after every prompt, and keeps the sections of earlier runs that this one doesn't repeat.
+timed. --out is saved after every prompt, and keeps the sections of earlier runs that this one doesn't repeat. A section
+that fails doesn't stop the others. The exit status is then 2, as it is if a text of auto's isn't plain decoding's.
 """
 
 import argparse
+import gc
 import json
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+import traceback
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, replace
-from itertools import chain
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from pydoc_data.topics import topics
 from time import perf_counter
@@ -33,7 +37,7 @@ from typing import Annotated, Any
 
 import numpy as np
 from bench_peers import PeerFlags
-from figure_tables import tables
+from figure_tables import ALONE, SELF_K, changed_texts, tables
 from safetensors.numpy import load_file, save_file
 from typer import Argument, Option
 
@@ -41,22 +45,25 @@ from minispec.cli.flags import ModelFlags, PromptsFile, check_entries, command
 from minispec.cli.terminal import new_app, note, run
 from minispec.common.errors import MinispecError
 from minispec.common.files import fields_of, read_json
-from minispec.engine.methods import DRAFTERS
+from minispec.engine.methods import AUTO, FIXED_K, SELF
 from minispec.engine.options import Options, check_count
 from minispec.engine.pair import Pair
 from minispec.engine.prompt_file import Entry, read_prompts
 from minispec.engine.workspace import Workspace
+from minispec.lab.folder import RESULTS, Folder
 from minispec.lab.measure.bench import fixed_k_described
-from minispec.lab.measure.harness import SELF_DRAFT, Method, OurMethod, run_trials, timed_workspace, warm_up
+from minispec.lab.measure.harness import Method, OurMethod, rotated, run_trial, timed_workspace, warm_up
 from minispec.lab.measure.machine import describe
 from minispec.lab.measure.plan import own_prompts
 from minispec.lab.measure.speedups import speed
-from minispec.lab.results import PLAIN
+from minispec.lab.results import PLAIN, Trial
+from minispec.lab.results_file import read_results
 from minispec.model.hub import locate
 from minispec.model.timing import pass_seconds
 
-SECTIONS = ("command", "greedy", "sampled", "long", "costs", "drafts")
-METHODS = ("model", "auto", "alone", "self")  # "alone" is auto with no draft model
+SECTIONS = ("command", "greedy", "sampled", "costs", "long", "drafts", "other", "lab")
+METHODS = (FIXED_K, AUTO, "alone", SELF)  # "alone" is auto with no draft model
+CHARTS = ("speed-vs-k", "acceptance", "latency", "losslessness", "drafts", "row-costs")  # those in docs/lab.md
 TEMPERATURES = {"greedy": 0.0, "sampled": 0.8}
 COMMAND_PROMPT = "Explain how a hash table works, with an example in Python."
 QUESTIONS = {
@@ -71,26 +78,37 @@ Record = tuple[str, dict[str, Any]]  # a section's name, and what it has measure
 
 @dataclass(frozen=True)
 class Sizes:
-    every: Annotated[int, Option(metavar="N", help="Take every Nth prompt.")] = 1
     max_tokens: Annotated[int, Option(metavar="N", help="The length of each text.")] = 96
     context: Annotated[int, Option(metavar="N", help="The length of the long prompts.")] = 4000
     repeats: Annotated[int, Option(metavar="N", help="Of each command, whose median is taken.")] = 3
 
 
+@dataclass(frozen=True)
+class LabFlags:
+    lab: Annotated[Path, Option("--lab-out", metavar="DIR", help="Where the lab's report goes.")] = Path("lab-report")
+    quick: Annotated[bool, Option("--quick", help="Run the lab with --quick.")] = False
+    charts: Annotated[Path | None, Option(metavar="DIR", help="Copy the lab's charts here: docs/images.")] = None
+
+
+@dataclass(frozen=True)
+class Section:
+    name: str
+    methods: dict[str, Method]
+    every: int = 1  # it takes every Nth prompt
+    trials: list[Trial] = field(default_factory=list)
+
+
 class Bench:
     """A loaded pair and its methods, which all decode from one cache of the target."""
 
-    def __init__(self, pair: Pair, options: Options, entries: list[Entry], chosen: list[str]) -> None:
+    def __init__(self, pair: Pair, options: Options, entries: list[Entry], chosen: Sequence[str]) -> None:
         self.pair, self.options = pair, options
         self.workspace = workspace = timed_workspace(pair)
-        self.methods: dict[str, OurMethod] = {}
-        self._add(PLAIN, workspace, "none")
-        if "model" in chosen and pair.draft_name:
-            self._add(fixed_k_described(pair, options), workspace, "model")
-        if "auto" in chosen and pair.draft_name:
-            self._add("auto", workspace, "auto")
-        if "self" in chosen and SELF_DRAFT in DRAFTERS:
-            self._add("self-draft, K = 5", workspace, SELF_DRAFT)
+        self.methods = {PLAIN: self._method(PLAIN, workspace, "none")}
+        names = {FIXED_K: fixed_k_described(pair, options), AUTO: AUTO} if pair.draft_name else {}
+        for drafter, name in (names | {SELF: SELF_K}).items():
+            if drafter in chosen:
+                self.methods[name] = self._method(name, workspace, drafter)
         for line in warm_up(self.methods, entries):
             note(line)
         if "alone" in chosen:
@@ -99,11 +117,11 @@ class Bench:
             vars(without_draft).update({k: v for k, v in vars(pair).items() if k in ("ops", "target", "self_draft")})
             alone = timed_workspace(without_draft)
             alone.target = workspace.target
-            self._add(name := "auto, no draft model", alone, "auto")
-            warm_up({name: self.methods[name]}, entries)
+            self.methods[ALONE] = self._method(ALONE, alone, AUTO)
+            warm_up({ALONE: self.methods[ALONE]}, entries)
 
-    def _add(self, name: str, workspace: Workspace, drafter: str) -> None:
-        self.methods[name] = OurMethod(name, workspace, replace(self.options, drafter=drafter), prefill=False)
+    def _method(self, name: str, workspace: Workspace, drafter: str) -> OurMethod:
+        return OurMethod(name, workspace, replace(self.options, drafter=drafter), prefill=False)
 
     def at(self, temperature: float) -> dict[str, Method]:
         return {
@@ -111,17 +129,18 @@ class Bench:
             for name, method in self.methods.items()
         }
 
-    def side_by_side(self, sections: dict[str, dict[str, Method]], entries: list[Entry]) -> Iterator[Record]:
+    def side_by_side(self, entries: list[Entry], *sections: Section) -> Iterator[Record]:
         """The sections take turns on each prompt, so the target reads it once for them all."""
-        done: dict[str, list] = {name: [] for name in sections}
-        trials = {name: run_trials(self.pair, methods, entries, self.options) for name, methods in sections.items()}
-        for number, entry in enumerate(entries, 1):
-            self.workspace.target.score(self.pair.encode(*entry.request(self.options)))
-            for name, methods in sections.items():
-                done[name].append(trial := next(trials[name]))
-                speeds = "; ".join(f"{each['method']}: {speed([each]) or 0:.1f}" for each in trial["runs"])
-                note(f"{name}, prompt {number} of {len(entries)} ({entry.task}), tokens a second. {speeds}")
-                yield name, self.setup() | {"methods": list(methods), "trials": done[name], "prompts": len(entries)}
+        for number, entry in enumerate(entries):
+            prompt = self.pair.encode(*entry.request(self.options))
+            for section in (section for section in sections if number % section.every == 0):
+                self.workspace.target.score(prompt)
+                trials, count = section.trials, len(entries[:: section.every])
+                trials.append(run_trial(rotated(section.methods, len(trials)), entry, len(prompt)))
+                speeds = "; ".join(f"{run['method']}: {speed([run]) or 0:.1f}" for run in trials[-1]["runs"])
+                note(f"{section.name}, prompt {len(trials)} of {count} ({entry.task}), tokens a second. {speeds}")
+                measured = {"methods": list(section.methods), "trials": trials, "prompts": len(entries)}
+                yield section.name, self.setup() | measured
 
     def setup(self) -> dict[str, Any]:
         return setup(self.pair) | {"max_tokens": self.options.max_tokens}
@@ -131,38 +150,50 @@ def setup(pair: Pair) -> dict[str, Any]:
     return {"target": pair.target_name, "draft": pair.draft_name, "machine": describe(pair)}
 
 
-def commands(pair: Pair, models: ModelFlags, repeats: int) -> Iterator[Record]:
+def minispec(name: str, models: ModelFlags, *arguments: str) -> dict[str, Any]:
+    """Run a command in a process of its own. Its standard output, its time and its peak memory."""
+    flags = [part for flag, value in asdict(models).items() if value is not None for part in (f"--{flag}", str(value))]
+    line, start = ["minispec", name, *flags, *arguments], perf_counter()
+    with subprocess.Popen([sys.executable, "-m", *line], stdout=subprocess.PIPE) as child:
+        assert child.stdout is not None
+        output = child.stdout.read()
+        _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        raise MinispecError(f"this failed: {' '.join(line)}")
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return {"output": output, "seconds": perf_counter() - start, "peak_bytes": peak}
+
+
+def commands(pair: Pair, models: ModelFlags, repeats: int, chosen: Sequence[str]) -> Iterator[Record]:
     """This comes before any weights are loaded here, as a child's peak memory starts from its parent's."""
-    flags = [part for name, value in asdict(models).items() if value is not None for part in (f"--{name}", str(value))]
 
     def timed(drafter: str, tokens: int) -> dict[str, Any]:
-        arguments = ["generate", COMMAND_PROMPT, *flags, "--drafter", drafter, "--max-tokens", str(tokens), "--json"]
-        start = perf_counter()
-        with subprocess.Popen([sys.executable, "-m", "minispec", *arguments], stdout=subprocess.PIPE) as child:
-            assert child.stdout is not None
-            output = child.stdout.read()
-            _, status, usage = os.wait4(child.pid, 0)
-        seconds = perf_counter() - start
-        if status:
-            raise MinispecError(f"this failed: minispec {' '.join(arguments)}")
-        note(f"command, {tokens} tokens, --drafter {drafter}: {seconds:.1f} s")
-        peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        written = len(json.loads(output)["tokens"])
-        return {"drafter": drafter, "max_tokens": tokens, "tokens": written, "seconds": seconds, "peak_bytes": peak}
+        done = minispec("generate", models, COMMAND_PROMPT, "--drafter", drafter, "--max-tokens", str(tokens), "--json")
+        note(f"command, {tokens} tokens, --drafter {drafter}: {done['seconds']:.1f} s")
+        return {"drafter": drafter, "max_tokens": tokens, "tokens": json.loads(done.pop("output"))["tokens"], **done}
 
-    timed("auto", 128)  # not counted: it compiles the kernels, and fills the system's file cache
+    timed(AUTO, 128)  # not counted: it compiles the kernels, and fills the system's file cache
+    drafters = ["none", FIXED_K, AUTO] if FIXED_K in chosen and pair.draft_name else ["none", AUTO]
     stored = sum(checkpoint.bytes for checkpoint in (pair.target_checkpoint, pair.draft_checkpoint) if checkpoint)
     runs = []
     for _ in range(repeats):
-        runs += [timed(drafter, tokens) for tokens in (16, 128) for drafter in ("none", "auto")]
+        runs += [timed(drafter, tokens) for tokens in (16, 128) for drafter in drafters]
         yield "command", setup(pair) | {"checkpoint_bytes": stored, "runs": runs}
+
+
+def lab(pair: Pair, models: ModelFlags, flags: LabFlags) -> Iterator[Record]:
+    minispec("lab", models, "--seed", "0", "--out", str(flags.lab), *(["--quick"] if flags.quick else []))
+    yield "lab", setup(pair) | {"results": read_results(flags.lab / RESULTS)}
+    if flags.charts is not None:
+        for chart in CHARTS:
+            shutil.copy(flags.lab / f"{chart}.png", flags.charts)
 
 
 def long_prompts(pair: Pair, options: Options, length: int) -> list[Entry]:
     """Four requests about one document, so that the target reads it once: half Python's manual, and half argparse."""
-    half = (min(length, pair.config.context - options.max_tokens) - 100) // 2
+    half = min(length - 50, pair.config.context - options.max_tokens - 100) // 2  # the template and a question follow
     if half < 1:
-        raise MinispecError("--context must be over 100 tokens, and leave room for the answer")
+        raise MinispecError("--context must be over 50 tokens, and leave room for the answer")
     manual = "\n".join(topics[name] for name in ("try", "exceptions", "raise", "with", "types"))
     source = Path(argparse.__file__).read_text(encoding="utf-8")
     code = source[source.index("class HelpFormatter") :]
@@ -175,13 +206,14 @@ def costs(bench: Bench) -> Iterator[Record]:
     """The drafts' steps are timed inside the rounds of a text, and so is the plain step that they are counted in."""
     entry, target = Entry(COMMAND_PROMPT), bench.workspace.target
     passes = pass_seconds([(target, n) for n in range(1, 17)], bench.pair.encode(entry.prompt, bench.options))
-    methods = [method for method in bench.methods.values() if method.options.drafter != "auto"]
-    yield "costs", bench.setup() | {"pass_seconds": passes, "runs": [method.run(entry) for method in methods]}
+    methods = [method for method in bench.methods.values() if method.options.drafter != AUTO]
+    measured = {"pass_seconds": passes, "runs": [method.run(entry) for method in methods]}
+    yield "costs", bench.setup() | measured | {"target_bytes": bench.pair.target_checkpoint.bytes}
 
 
-def bad_drafts(pair: Pair, models: ModelFlags, options: Options) -> Iterator[Record]:
+def bad_drafts(pair: Pair, models: ModelFlags, options: Options, chosen: Sequence[str]) -> Iterator[Record]:
     """A draft with shuffled weights is useless. With the pair's roles swapped, the draft is the dearer one."""
-    draft, entries = pair.require_draft()[0], own_prompts(pair, options)[::3]
+    draft, entries = pair.require_draft()[0], own_prompts(pair, options)[::4]
     with tempfile.TemporaryDirectory() as folder:
         shuffled = shutil.copytree(locate(draft, note), Path(folder) / "shuffled")
         for file in shuffled.glob("*.safetensors"):
@@ -190,28 +222,43 @@ def bad_drafts(pair: Pair, models: ModelFlags, options: Options) -> Iterator[Rec
             file.unlink()
             save_file(tensors, file)
         for name, roles in {"useless": (pair.target_name, str(shuffled)), "dearer": (draft, pair.target_name)}.items():
-            # Lookup and the self-draft still help auto, so it is timed without the draft too.
-            bench = Bench(Pair(*roles, models.backend, models.threads), options, entries, ["auto", "alone"])
-            for section, record in bench.side_by_side({name: bench.at(0.0)}, entries):
+            # Lookup and the self-draft still help auto, so "alone" shows what the bad draft costs it.
+            bench = Bench(Pair(*roles, models.backend, models.threads), options, entries, chosen)
+            for section, record in bench.side_by_side(entries, Section(name, bench.at(0.0))):
                 yield section, record | ({"draft": f"{draft}, shuffled"} if name == "useless" else {})
             del bench
+
+
+def strides(sections: Sequence[str]) -> dict[str, int]:
+    """For each SECTION[:N], its N."""
+    found = {}
+    for section in sections:
+        name, colon, every = section.partition(":")
+        if name not in SECTIONS:
+            raise MinispecError(f"{name!r} isn't one of {', '.join(SECTIONS)}")
+        if colon and not (name in (*TEMPERATURES, "other") and every.isdecimal() and int(every)):
+            raise MinispecError(f"{section!r}: only greedy, sampled and other take :N, and N is 1 or more")
+        found[name] = int(every or 1)
+    return found
 
 
 def figures(
     models: ModelFlags,
     sizes: Sizes,
-    others: PeerFlags,
-    sections: Annotated[list[str] | None, Argument(metavar="[SECTION...]")] = None,
+    peers: PeerFlags,
+    lab_flags: LabFlags,
+    sections: Annotated[list[str] | None, Argument(metavar="[SECTION[:N]...]")] = None,
     prompts: PromptsFile = None,
+    other: Annotated[str, Option(metavar="MODEL", help="The section other's target.")] = "HuggingFaceTB/SmolLM3-3B",
     peer: Annotated[list[str] | None, Option(metavar="METHOD", help="Of bench_peers.py. Repeatable.")] = None,
     skip: Annotated[list[str] | None, Option(metavar="|".join(METHODS), help="Leave it out. Repeatable.")] = None,
     out: Annotated[Path, Option(metavar="FILE", help="The measurements, as JSON.")] = Path("figures.json"),
     show: Annotated[bool, Option("--show", help="Measure nothing: print the tables of --out.")] = False,
 ) -> None:
-    sections, skip = sections or list(SECTIONS), skip or []
-    for given, known in ((sections, SECTIONS), (skip, METHODS)):
-        if unknown := [name for name in given if name not in known]:
-            raise MinispecError(f"{unknown[0]!r} isn't one of {', '.join(known)}")
+    every, skip = strides(sections or SECTIONS), skip or []
+    if unknown := [name for name in skip if name not in METHODS]:
+        raise MinispecError(f"{unknown[0]!r} isn't one of {', '.join(METHODS)}")
+    chosen = [name for name in METHODS if name not in skip]
     for name, value in asdict(sizes).items():
         check_count(name, value)
     saved = read_json(out, optional=not show)
@@ -221,39 +268,76 @@ def figures(
         print(earlier)
         return
 
+    # Whatever can be refused is refused now, and not an hour in.
     pair, options = models.open(), Options(max_tokens=sizes.max_tokens, seed=1)
-    entries = (own_prompts(pair, options) if prompts is None else read_prompts(prompts))[:: sizes.every]
+    entries = own_prompts(pair, options) if prompts is None else read_prompts(prompts)
     check_entries(pair, entries, options)
-    if "drafts" in sections:
+    long = long_prompts(pair, options, sizes.context) if "long" in every else []
+    others = replace(models, target=other, draft=pair.draft_name)
+    if "other" in every:
+        check_entries(others.open(), entries[:: every["other"]], options)
+    if "drafts" in every or "lab" in every:
         pair.require_draft()
-    long = long_prompts(pair, options, sizes.context) if "long" in sections else []
-
-    def with_the_pair() -> Iterator[Record]:
-        """It opens a pair of its own, so that the weights are freed when it ends."""
-        bench = Bench(models.open(), options, entries, [name for name in METHODS if name not in skip])
-        if short := {name: bench.at(each) for name, each in TEMPERATURES.items() if name in sections}:
+    if "lab" in every:
+        for folder in filter(None, (lab_flags.lab, lab_flags.charts)):
+            Folder(folder)
+    for name in peer or []:
+        if name.startswith("llama"):  # the other peers would load their weights into this process
             with ExitStack() as stack:
-                if peer and "greedy" in short:
-                    short["greedy"] |= {n: others.open(n, stack, pair, entries, options, models.threads) for n in peer}
-                yield from bench.side_by_side(short, entries)
-        if "costs" in sections:
+                peers.open(name, stack, pair, entries, options, models.threads)
+    save(out, saved)
+
+    # Each job opens a pair of its own, so that the weights are freed when it ends.
+    def with_the_pair() -> Iterator[Record]:
+        bench = Bench(models.open(), options, entries, chosen)
+        short = [Section(name, bench.at(each), every[name]) for name, each in TEMPERATURES.items() if name in every]
+        with ExitStack() as stack:
+            for name in (peer or []) if "greedy" in every else []:
+                short[0].methods[name] = peers.open(name, stack, pair, entries, options, models.threads)
+            yield from bench.side_by_side(entries, *short)
+        if "costs" in every:
             yield from costs(bench)
         if long:
-            warm_up(bench.methods, long)
-            yield from bench.side_by_side({"long": bench.at(0.0)}, long)
+            yield from bench.side_by_side(long, Section("long", bench.at(0.0)))
 
-    records = chain(
-        commands(pair, models, sizes.repeats) if "command" in sections else [],
-        with_the_pair() if set(sections) - {"command", "drafts"} else [],
-        bad_drafts(pair, models, options) if "drafts" in sections else [],
-    )
-    save(out, saved)  # an --out that can't be written to fails now
+    def with_the_other() -> Iterator[Record]:
+        bench = Bench(others.open(), options, entries[:: every["other"]], chosen)
+        yield from bench.side_by_side(entries, Section("other", bench.at(0.0), every["other"]))
+
+    jobs = {
+        ("command",): commands(pair, models, sizes.repeats, chosen),
+        ("greedy", "sampled", "costs", "long"): with_the_pair(),
+        ("drafts",): bad_drafts(pair, models, options, [name for name in chosen if name != SELF]),
+        ("other",): with_the_other(),
+        ("lab",): lab(pair, models, lab_flags),
+    }
+    faults = []
     try:
-        for section, record in records:
-            saved[section] = record
-            save(out, saved)
+        for names, job in jobs.items():
+            if wanted := [name for name in names if name in every]:
+                faults += run_job(", ".join(wanted), job, saved, out)
     finally:
         print(tables(saved))
+    if faults:
+        raise MinispecError("; ".join(faults))
+
+
+def run_job(name: str, job: Iterator[Record], saved: dict[str, Any], out: Path) -> list[str]:
+    """Save each record as it comes. The result says what went wrong."""
+    start, faults = perf_counter(), {}
+    try:
+        for section, record in job:
+            saved[section] = record
+            save(out, saved)
+            if changed_texts(record) and section not in faults:
+                note(fault := f"in {section}, a text of auto's isn't plain decoding's")
+                faults[section] = fault
+    except Exception as error:  # the other jobs' minutes are worth more than a prompt exit
+        traceback.print_exc()
+        faults[name] = f"{name} stopped early: {error}"
+    gc.collect()
+    note(f"{name}: {(perf_counter() - start) / 60:.1f} min")
+    return list(faults.values())
 
 
 def save(path: Path, saved: dict[str, Any]) -> None:

@@ -9,7 +9,7 @@ from typer import Option
 
 from minispec.cli.flags import DecodeFlags, Json, ModelFlags, PromptsFile, check_entries
 from minispec.cli.terminal import note, printable
-from minispec.engine.methods import FIXED_K
+from minispec.engine.methods import FIXED_K, SELF
 from minispec.engine.options import Options, check_count
 from minispec.engine.prompt_file import Entry, read_prompts
 
@@ -33,7 +33,7 @@ def bench(
     check_count("repeats", repeats)
     entries = None if prompts is None else read_prompts(prompts)
     from minispec.lab.measure.bench import chosen_methods
-    from minispec.lab.measure.harness import SELF_DRAFT, OurMethod, timed_workspace, warm_up
+    from minispec.lab.measure.harness import OurMethod, timed_workspace, warm_up
     from minispec.lab.measure.plan import own_prompts
 
     pair = models.open()
@@ -43,7 +43,7 @@ def bench(
         pair.require_draft()
     workspace = timed_workspace(pair)
     methods = {name: OurMethod(name, workspace, own) for name, own in chosen_methods(pair, options).items()}
-    for line in warm_up(methods, entries, strict=options.drafter == SELF_DRAFT):
+    for line in warm_up(methods, entries, strict=options.drafter == SELF):
         note(line)
     time_and_print(pair, methods, entries * repeats, options, as_json)
 

@@ -50,16 +50,17 @@ def test_the_table_shows_alpha_and_task_names_as_text(cli, prompts):
     [
         ({"drafter": "none"}, ["plain"]),
         ({"drafter": "auto"}, ["plain", "auto"]),
+        ({"drafter": "self"}, ["plain", "self"]),
         ({"drafter": "lookup"}, ["plain", "lookup", "lookup+block"]),
-        ({"verifier": "token"}, ["plain", "model", "lookup"]),
-        ({"drafter": OWN_DRAFTER}, [*RELEASED, OWN_DRAFTER]),
-        ({"verifier": OWN_RULE}, [*RELEASED, f"model+{OWN_RULE}", f"lookup+{OWN_RULE}"]),
+        ({"verifier": "token"}, ["plain", "model", "lookup", "self"]),
+        ({"drafter": OWN_DRAFTER}, [*RELEASED, "self", OWN_DRAFTER]),
+        ({"verifier": OWN_RULE}, [*RELEASED, "self", *(f"{name}+{OWN_RULE}" for name in ("model", "lookup", "self"))]),
         ({"drafter": "model", "verifier": OWN_RULE}, ["plain", "model", "model+block", f"model+{OWN_RULE}"]),
     ],
 )
 def test_a_built_in_name_narrows_the_methods_and_the_users_own_adds_to_them(asked, expected):
     methods = chosen_methods(Pair(*names("tiny"), "numpy"), Options(**asked))
-    assert {name for name in methods if not name.startswith("self")} == set(expected)
+    assert set(methods) == set(expected)
 
 
 def test_conversations_and_the_users_drafter_are_timed_without_a_draft_model(cli, tmp_path):

@@ -27,7 +27,7 @@ def terminate(*_):
 
 @pytest.mark.slow
 def test_a_run_writes_a_whole_report_that_can_be_drawn_again_from_its_results(cli, tmp_path):
-    task = "<script>$\\frac{$ _文学 [/red]\x1b[2J" + "long " * 50 + "\ud800"
+    task = "<script>$\\frac{$ _文学" + "long " * 50 + "[/red]\x1b[2J\ud800"
     lines = [{"task": task, "prompt": "KING:\n</pre><img src=x>\n"}, {"task": "code", "prompt": "def f(x):\n"}]
     prompts, out = tmp_path / "prompts.jsonl", tmp_path / "new" / "report"
     prompts.write_text("\n".join(map(json.dumps, lines)))

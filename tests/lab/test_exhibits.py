@@ -17,7 +17,7 @@ RUNS = as_predicted(1), as_predicted(2), as_predicted(2, AUTO)
 
 def test_rounds_that_cost_what_the_formula_says_match_it_and_the_best_k_is_named():
     exhibit = show_speed(results(trial(*RUNS)))
-    assert exhibit.finding.startswith(f"The fastest is K = 2, at {3 / 1.4:.2f}× plain decoding. ")
+    assert f"The fastest is K = 2, at {3 / 1.4:.2f}× plain decoding. " in exhibit.finding
     assert f"the lab's formula predicts {3 / 1.2:.2f}×" in exhibit.finding
     assert "within 15% of the measurement at every K" in exhibit.details[-1]
 
@@ -40,6 +40,7 @@ def test_a_noisy_run_ranks_nothing(show):
     assert "Too noisy to" in exhibit.finding and "fastest" not in exhibit.finding
     assert "highest" not in exhibit.chart.axes[0].get_legend_handles_labels()[1]
     assert "too noisy to rank" in noise_warning([noisy])
+    assert "No:" not in exhibit.finding and not any("formula misses" in str(each) for each in exhibit.details)
 
 
 def test_each_prompt_has_a_panel_whose_band_is_its_own_noise_alone():

@@ -14,7 +14,7 @@ from minispec.lab.measure.row_costs import time_rows
 from minispec.lab.measure.speedups import alpha, runs_of
 from minispec.lab.measure.trials import Trials
 from minispec.lab.report.losslessness import SIGNIFICANCE, p_value
-from minispec.lab.results import AUTO, INT8, ITSELF, PLAIN
+from minispec.lab.results import AUTO, INT8, ITSELF, PLAIN, SELF
 
 PROMPT = "KING:\nThe night is long, and yet no rider comes.\n"
 DRAWS = 500
@@ -29,9 +29,9 @@ def test_a_greedy_trial_writes_one_text_by_every_method_each_with_its_own_draft(
     trial = Trials(timed_workspace(tuned_tiny), planned(tuned_tiny)).run(0, lambda subject: None)
     methods = [run["method"] for run in trial["runs"]]
     assert methods[0] == methods[-1] == PLAIN and methods.count(PLAIN) == 3
-    assert {AUTO, INT8, *(f"K = {k}" for k in range(1, 11))} < set(methods)
+    assert {AUTO, INT8, SELF, *(f"K = {k}" for k in range(1, 11))} < set(methods)
     assert len({tuple(run["tokens"]) for run in trial["runs"]}) == 1
-    assert alpha(runs_of([trial], "K = 5")) < alpha(runs_of([trial], ITSELF)) == 1
+    assert alpha(runs_of([trial], "K = 5")) < alpha(runs_of([trial], SELF)) <= alpha(runs_of([trial], ITSELF)) == 1
     assert max(runs_of([trial], "K = 1")[0]["delivered"]) == 2
     prefilled = {run["method"] for run in trial["runs"] if run["reused_tokens"] == 0}
     assert prefilled == {PLAIN, AUTO, "K = 1", "K = 5", "K = 10"}

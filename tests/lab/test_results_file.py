@@ -17,6 +17,7 @@ from minispec.lab.results_file import read_results
 RELEASED = Path(__file__).with_name("released-results.json")
 
 
+@pytest.mark.slow
 def test_released_results_are_drawn_whole():
     report = render(read_results(RELEASED))
     page = report.files["report.html"].decode()

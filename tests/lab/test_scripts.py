@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from minispec.engine.pair import names
+from tests.lab import made_up
 from tests.support import offline_environment
 
 pytestmark = pytest.mark.slow
@@ -46,19 +48,35 @@ def script(tmp_path):
 
 
 def test_figures_takes_every_section_from_one_prefill_and_keeps_those_of_an_earlier_run(script, tmp_path):
-    sizes = ["--every", "2", "--context", "200", "--repeats", "1"]
-    assert script("figures.py", "command", "drafts", *sizes).returncode == 0
-    done = script("figures.py", "greedy", "sampled", "long", "costs", "--peer", "llama:q4_0", *sizes)
+    sizes = ["--context", "200", "--repeats", "1", "--other", names("tiny")[1], "--quick", "--charts", "images"]
+    assert script("figures.py", "command", "drafts", "lab", *sizes).returncode == 0
+    done = script("figures.py", "greedy", "sampled:2", "long", "costs", "other:3", "--peer", "llama:q4_0", *sizes)
     saved = json.loads((tmp_path / "figures.json").read_text())
-    assert set(saved) == {"command", "useless", "dearer", "greedy", "sampled", "long", "costs"}, done.stderr
-    assert done.stdout.count("## ") == 7 and "| llama:q4_0 | 50.0 |" in done.stdout
-    assert [len(saved[name]["trials"]) for name in ("greedy", "sampled", "long")] == [2, 2, 4]
-    for trial in (trial for name in ("greedy", "sampled", "long") for trial in saved[name]["trials"]):
+    assert set(saved) == {"command", "useless", "dearer", "greedy", "sampled", "long", "costs", "other", "lab"}
+    assert done.returncode == 0 and (tmp_path / "images" / "drafts.png").exists()
+    assert done.stdout.count("## ") == 10 and "| llama:q4_0 | 50.0 |" in done.stdout
+    assert [len(saved[name]["trials"]) for name in ("greedy", "sampled", "long", "other")] == [3, 2, 4, 1]
+    for trial in (trial for name in ("greedy", "sampled", "long", "other") for trial in saved[name]["trials"]):
         ours = {run["method"]: run for run in trial["runs"] if run["rounds"] is not None}
         assert {run["reused_tokens"] for run in ours.values()} == {trial["prompt_tokens"] - 1}
         assert ours["auto"]["tokens"] == ours["plain"]["tokens"]
         assert ours["auto, no draft model"]["accepted_from"]["draft"] == 0
     assert script("figures.py", "--show").stdout == done.stdout
+
+
+def test_a_changed_text_and_a_failed_job_are_reported_and_what_was_measured_is_kept(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(SCRIPTS)
+    from figures import run_job
+
+    def job():
+        yield "greedy", {"methods": ["plain", "auto"], "trials": [made_up.trial(made_up.run("auto", [1], [12]))]}
+        changed = made_up.run("auto", [1], [12], tokens=[1] * 13)
+        yield "long", {"methods": ["plain", "auto"], "trials": [made_up.trial(changed)]}
+        raise ConnectionError("the peer went away")
+
+    faults = run_job("pair", job(), {}, tmp_path / "figures.json")
+    assert faults == ["in long, a text of auto's isn't plain decoding's", "pair stopped early: the peer went away"]
+    assert set(json.loads((tmp_path / "figures.json").read_text())) == {"greedy", "long"}
 
 
 def test_figures_doesnt_overwrite_a_file_that_isnt_its_own(script, tmp_path):

@@ -13,7 +13,7 @@ from typing import Protocol
 
 from minispec.common.errors import MinispecError
 from minispec.engine.generation import Generation, Step
-from minispec.engine.methods import takes_k
+from minispec.engine.methods import AUTO, SELF, takes_k
 from minispec.engine.options import Options, drafter_of
 from minispec.engine.pair import Pair
 from minispec.engine.prompt_file import Entry
@@ -22,7 +22,7 @@ from minispec.lab.results import Run, Trial
 from minispec.model.cache import Reader
 from minispec.sampling import Logits
 
-SELF_DRAFT = "self"  # its name in the registry
+AUTO_WARM_UP = 8  # rounds; auto times a few plain steps before it guesses at all
 
 
 class Method(Protocol):
@@ -102,7 +102,7 @@ def _split(step: Step, scoring: float) -> _Parts:
 
 
 def warm_up(methods: dict[str, OurMethod], entries: Iterable[Entry], strict: bool = False) -> list[str]:
-    """Run one round of each method, so that no trial pays for loading, compiling or growing the target's cache.
+    """Run each method briefly, so that no trial pays for loading, compiling or growing the target's cache.
 
     A self-draft that can't be made is removed from `methods`, unless `strict`. The result is a note on that.
     """
@@ -112,10 +112,11 @@ def warm_up(methods: dict[str, OurMethod], entries: Iterable[Entry], strict: boo
     first.workspace.target.reserve(min(longest + options.max_tokens + 32, pair.config.context))
     left_out = []
     for name, method in list(methods.items()):
+        rounds = AUTO_WARM_UP if drafter_of(method.options) == AUTO else 1
         try:
-            list(islice(Generation(method.workspace, "Hello", method.options), 2))  # the prefill and a round
+            list(islice(Generation(method.workspace, "Hello", method.options), 1 + rounds))
         except MinispecError as error:
-            if method.options.drafter != SELF_DRAFT or strict:
+            if method.options.drafter != SELF or strict:
                 raise
             del methods[name]
             left_out.append(f"The self-draft is left out: {error}.")

@@ -5,9 +5,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from minispec.engine.methods import DRAFTERS
 from minispec.engine.workspace import Workspace
-from minispec.lab.measure.harness import SELF_DRAFT, OurMethod, run_trial, warm_up
+from minispec.lab.measure.harness import OurMethod, run_trial, warm_up
 from minispec.lab.measure.plan import Plan
 from minispec.lab.results import AUTO, BLOCK, HALVED, INT8, ITSELF, LOOKUP, PLAIN, SELF, Trial, fixed_k
 
@@ -30,8 +29,7 @@ class Trials:
             add(fixed_k(k), stored, prefill=k in (plan.ks[0], plan.k, plan.ks[-1]), k=k)
         if pair.ops.tuned:
             add(INT8, workspace)
-        if SELF_DRAFT in DRAFTERS:
-            add(SELF, workspace, drafter=SELF_DRAFT)
+        add(SELF, workspace, drafter="self")
         add(HALVED, workspace.with_draft(halved))
         add(ITSELF, workspace.with_draft(pair.target))
         add(BLOCK, stored, verifier="block")

@@ -68,7 +68,7 @@ def speedup_bars(axes: Axes, methods: list[Comparison]) -> None:
         axes.text(0.99, row, f"{method.speedup:.2f}×", transform=axes.get_yaxis_transform(), ha="right", va="center")
     axes.axvline(1, color=GREY, lw=1, zorder=0)
     widest = max(ratio for method in methods for ratio in method.ratios)
-    axes.set(title="Speed-up (dots: single prompts)", xlim=(0, 1.25 * max(1, widest)), ylim=(len(methods) - 0.5, -0.5))
+    axes.set(title="Speed-up (dots: single prompts)", xlim=(0, 1.35 * max(1, widest)), ylim=(len(methods) - 0.5, -0.5))
 
 
 def _fonts() -> list[str]:

@@ -21,7 +21,7 @@ def show_drafts(results: Results) -> Exhibit | None:
             drafts[name], alphas[name], rs[name] = found, rate, found.r
             predicted = speedup(rate, k, found.r, found.v)
             rows.append(
-                [name, f"{rate:.2f}", f"{found.r:.3f}", f"{predicted:.2f}×", f"{found.speedup:.2f}×", found.range]
+                [name, f"{rate:.2f}", f"{found.r:.3f}", f"{found.speedup:.2f}×", found.range, f"{predicted:.2f}×"]
             )
     # The target as its own draft is a control. It can't gain, so if it comes out on top, that says nothing.
     if not (candidates := {name: found for name, found in drafts.items() if name != ITSELF}):
@@ -34,7 +34,7 @@ def show_drafts(results: Results) -> Exhibit | None:
     losers = [name for name, found in candidates.items() if found.speedup * noise(trials) < 1]
     if 0 < len(losers) < len(candidates) and not too_noisy(trials):
         finding += f" Speculation loses with {listed(list(map(described, losers)))}."
-    table = Table(["draft", "α", "r", "corrected formula", "measured", "range"], rows)
+    table = Table(["draft", "α", "r", "measured", "range", "corrected formula"], rows)
     return Exhibit(finding, _chart(drafts, alphas, rs), [table])
 
 

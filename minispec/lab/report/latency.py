@@ -47,6 +47,8 @@ def _prefill_answer(trials: list[Trial], methods: list[str]) -> str:
     plain = [prefills(runs_of([trial], PLAIN)) for trial in trials]
     margin = max(SAME_PREFILL, *(max(times) / min(times) for times in plain))
     measured = f"with a draft, the first token took {ratio:.2f}× plain decoding's time"
+    if too_noisy(trials):
+        return f"Too noisy to say: {measured}."
     if ratio > margin:
         return f"It was in this run: {measured}, though the target does the same work."
     return f"No: {measured}" + (", which is within the noise." if ratio > 1 / margin else ".")

@@ -30,7 +30,7 @@ def show_methods(results: Results) -> Exhibit | None:
         return Exhibit(NO_ROUNDS)
     names = {method: method for method in found} | {stored: "fixed K, as stored", INT8: "fixed K, int8"}
 
-    finding = ranking(found, trials, lambda method: f"“{names[method]}”")
+    finding = "Fixed K beside the other methods. " + ranking(found, trials, lambda method: f"“{names[method]}”")
     for method in own:
         if method in found:
             yielded = (figure_or_dash(tokens_per_round(found[each].runs)) for each in (method, stored) if each in found)

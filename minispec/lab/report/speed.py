@@ -55,7 +55,7 @@ def show_speed(results: Results) -> Exhibit | None:
     points = {k: _overall(curves, k) for k in sorted({k for curve in curves for k in curve.points})}
     found = {k: each for k in points if (each := compare([curve.trial for curve in curves], fixed_k(k)))}
 
-    finding = ranking(found, trials, fixed_k)
+    finding = f"K from {min(found)} to {max(found)}. {ranking(found, trials, fixed_k)}"
     if not too_noisy(trials):
         best = points[fastest(found)]
         finding += (
@@ -72,7 +72,8 @@ def show_speed(results: Results) -> Exhibit | None:
         "Each panel is one prompt. Its band is noise alone: how far plain decoding differed from itself on that "
         f"prompt ({plain_range(trials)} over all of them). The table takes the prompts together."
     )
-    return Exhibit(finding, _chart(curves, not too_noisy(trials)), [bands, Table(head, rows), _fit(points)])
+    fit = "The timings are too noisy to test the formulas." if too_noisy(trials) else _fit(points)
+    return Exhibit(finding, _chart(curves, not too_noisy(trials)), [bands, Table(head, rows), fit])
 
 
 def _overall(curves: list[Curve], k: int) -> Point:
