@@ -49,7 +49,7 @@ class IntegerOps(Ops):
         return super().linear(x, matrix, residual)
 
 
-@pytest.mark.parametrize("features", [{}, {"head_norm": True, "biased": ("q", "o"), "without_rope": {1}}])
+@pytest.mark.parametrize("features", [{}, {"head_norm": True, "biased": tuple("qkv"), "without_rope": {1}}])
 def test_fused_passes_on_the_targets_cache_match_the_array_code(cuda, features):
     text, logits = list(range(20)), []
     for ops in (cuda, IntegerOps()):
