@@ -13,9 +13,10 @@ CHECK := $(VENV)/check-cuda
 EMULATED := OPENBLAS_NUM_THREADS=1 $(CHECK)/bin/python -m pytest -p tests.ops.cuda.pretend
 ON_GPU := -m pytest --backends cupy,cuda -m "not models and not toolchain"
 KERNEL_TESTS := tests/ops/test_parity.py tests/ops/test_invariance.py
+NVRTC_TESTS := tests/ops/cuda/test_real_cupy.py
 
 .PHONY: demo test test-slow test-models lint check-wheel check-cuda check-notebook check-page
-.PHONY: test-gpu sanitize-gpu bench-gpu require-gpu clean
+.PHONY: emulate-kernels compile-kernels emulate-loops test-gpu sanitize-gpu bench-gpu require-gpu clean
 
 demo: $(VENV)/.installed-base
 	$(if $(EXTRA),@$(BIN)/python $(HAS_CUPY) || $(MAKE) $(VENV)/.installed-$(EXTRA))
@@ -39,8 +40,16 @@ check-wheel: $(VENV)/.installed-base
 	bash .ci/check-wheel $(abspath $(BIN))/python
 
 check-cuda: $(CHECK)/.installed
-	$(EMULATED) --backends cupy,cuda -m "not models" $(KERNEL_TESTS) tests/ops/cuda $(ARGS)
+	@$(MAKE) --jobs 2 --output-sync --no-print-directory emulate-kernels compile-kernels emulate-loops
+
+emulate-kernels: $(CHECK)/.installed
+	$(EMULATED) --backends cupy,cuda -m "not models and not slow" $(KERNEL_TESTS) tests/ops/cuda --ignore $(NVRTC_TESTS) $(ARGS)
 	$(EMULATED) --backends cuda --architecture 75 $(KERNEL_TESTS) -k "(linear and dtype0) or whole_model or (alone and 6)"
+
+compile-kernels: $(CHECK)/.installed
+	$(CHECK)/bin/python -m pytest -m toolchain $(NVRTC_TESTS)
+
+emulate-loops: $(CHECK)/.installed
 	$(EMULATED) --backends cupy -k cupy --ignore tests/ops
 
 check-notebook: $(VENV)/.installed-test $(VENV)/.installed-notebook

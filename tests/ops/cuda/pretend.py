@@ -41,6 +41,12 @@ class Cupy(ModuleType):
         self._outside_capture()
         return strict.asarray(values, dtype)
 
+    def array(self, values, dtype=None):
+        """A copy. CuPy takes a list of arrays too, if all are on the device."""
+        if isinstance(values, list | tuple) and values and all(isinstance(v, strict.DeviceArray) for v in values):
+            values = np.stack(values)
+        return self.asarray(values, dtype).copy()
+
     def empty(self, shape, dtype):
         self._outside_capture()
         return strict.DeviceArray(self.pool.allocate(shape, dtype))
