@@ -13,7 +13,12 @@ from minispec.common.files import fields_of, read_json
 
 Spec = dict[str, Any]  # tokenizer.json, or a part of it
 FLAGS = ("special", "normalized", "lstrip", "rstrip", "single_word")
-LLAMA_TOKENS = {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>"}
+# The tokens that transformers' tokenizer classes name, where the files don't.
+DEFAULT_TOKENS = {
+    "Llama": {"unk_token": "<unk>", "bos_token": "<s>", "eos_token": "</s>"},
+    "GPT2": dict.fromkeys(["unk_token", "bos_token", "eos_token"], "<|endoftext|>"),
+    "Qwen2": dict.fromkeys(["unk_token", "eos_token", "pad_token"], "<|endoftext|>"),
+}
 
 
 class UnsupportedError(Exception):
@@ -30,9 +35,12 @@ def read_spec(folder: Path, note: Notify) -> tuple[Spec, dict[str, str]]:
         spec["added_tokens"] = spec.get("added_tokens") or []
         if spec["model"].get("type", "BPE") != "BPE":
             raise UnsupportedError(f"it is {spec['model']['type']}, not BPE")
-        if spec["model"].get("byte_fallback") and _is_llama_tokenizer(folder, settings):
-            settings = LLAMA_TOKENS | settings
+        kind = _tokenizer_class(folder, settings, spec)
+        settings = DEFAULT_TOKENS.get(kind, {}) | settings
+        if kind == "Llama":
             spec |= _llama_spaces(settings)
+        elif kind in ("GPT2", "Qwen2") and settings.get("add_prefix_space"):
+            note("tokenizer_config.json sets add_prefix_space, but tokenizer.json is followed, and adds no space")
         vocab, added = spec["model"]["vocab"], {token["content"]: token for token in spec["added_tokens"]}
         next_id = max([*vocab.values(), *(token["id"] for token in added.values())]) + 1
 
@@ -90,11 +98,14 @@ def _listed_tokens(settings: Spec, named: dict[str, str]) -> Iterator[Spec]:
     yield from ({"content": _spelling(token), "special": True} for token in specials)
 
 
-def _is_llama_tokenizer(folder: Path, settings: Spec) -> bool:
-    """Whether transformers would use its LlamaTokenizer. For Mistral it reads tokenizer.json as it stands."""
+def _tokenizer_class(folder: Path, settings: Spec, spec: Spec) -> str:
+    """The class that the files name, such as "Llama" for LlamaTokenizerFast, unless transformers would pass it over."""
     config = read_json(folder / "config.json", optional=True)
-    name = settings.get("tokenizer_class") or config.get("tokenizer_class")
-    return name in ("LlamaTokenizer", "LlamaTokenizerFast") and config.get("model_type") != "mistral"
+    name = str(settings.get("tokenizer_class") or config.get("tokenizer_class") or "")
+    kind = name.removesuffix("Fast").removesuffix("Tokenizer")
+    if config.get("model_type") == "mistral" or (kind == "Llama" and not spec["model"].get("byte_fallback")):
+        return ""
+    return kind
 
 
 def _llama_spaces(settings: Spec) -> Spec:

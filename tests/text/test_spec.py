@@ -33,6 +33,8 @@ ADDITIONS = {
         {"<end>": 2048, "<pad>": 2049, "<tool>": 2050},
         2048,
     ),
+    "named by GPT-2's class": ({"tokenizer_config": {"tokenizer_class": "GPT2Tokenizer"}}, {}, 0),
+    "named by Qwen's class": ({"tokenizer_config": {"tokenizer_class": "Qwen2TokenizerFast"}}, {}, 0),
     "in the older files": (
         {
             "tokenizer_config": {"eos_token": "<|endoftext|>"},
@@ -84,6 +86,12 @@ def test_llamas_tokenizer_class_decides_the_leading_spaces(tmp_path, family, set
     tokenizer = Tokenizer(llama_2(tmp_path / "model", family, settings))
     assert tokenizer.decode(tokenizer.encode("a</s>a", specials=True)) == spelt
     assert (tokenizer.prefix, tokenizer.adds_space) == ([1], spelt.startswith(" "))
+
+
+def test_a_leading_space_that_only_a_byte_level_class_asks_for_is_noted(tmp_path):
+    files, notes = {"tokenizer_config": {"tokenizer_class": "GPT2Tokenizer", "add_prefix_space": True}}, []
+    Tokenizer(write(copy_model(tmp_path / "model"), files), notes.append)
+    assert ["sets add_prefix_space" in note for note in notes] == [True]
 
 
 @pytest.mark.models
