@@ -9,32 +9,35 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from minispec.engine.names import names
 from tests.support import TINY_DRAFT, offline_environment
 
 COMMIT = "a" * 40
 TINY = {path.name: path.read_bytes() for path in TINY_DRAFT.iterdir()}
 MODELS = {
-    "tiny": TINY,
-    "chat": TINY | {"chat_template.jinja": b"<|endoftext|>{{ messages[0].content }}"},
-    "huge": TINY,
-    "gpt2": TINY | {"config.json": b'{"model_type": "gpt2"}'},
-    "lora": {"adapter_config.json": b"{}", "adapter_model.safetensors": b""},
+    "us/tiny": TINY,
+    "us/chat": TINY | {"chat_template.jinja": b"<|endoftext|>{{ messages[0].content }}"},
+    "us/huge": TINY,
+    "us/gpt2": TINY | {"config.json": b'{"model_type": "gpt2"}'},
+    "us/lora": {"adapter_config.json": b"{}", "adapter_model.safetensors": b""},
+    names("default")[0]: TINY,
 }
 
 
 class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.asked.append(self.path)
-        model, *_, name = self.path.partition("?")[0].partition("/us/")[2].split("/") * 2
-        if model == "gated":
+        parts = self.path.partition("?")[0].removeprefix("/api/models").split("/")
+        model, name = "/".join(parts[1:3]), parts[-1]
+        if model == "us/gated":
             return self.reply(403, b"", {"X-Error-Code": "GatedRepo"})
         if model not in MODELS:
             return self.reply(404, b"", {"X-Error-Code": "RepoNotFound"})
         if self.path.startswith("/api/"):
             files = [{"rfilename": name} for name in MODELS[model]]  # no sizes, as on a mirror
-            return self.reply(200, json.dumps({"id": f"us/{model}", "siblings": files}).encode(), {})
+            return self.reply(200, json.dumps({"id": model, "siblings": files}).encode(), {})
         body = MODELS[model][name]
-        size = {"Content-Length": str(10**18)} if (model, name) == ("huge", "model.safetensors") else {}
+        size = {"Content-Length": str(10**18)} if (model, name) == ("us/huge", "model.safetensors") else {}
         return self.reply(200, body, {"X-Repo-Commit": COMMIT, "ETag": hashlib.sha256(body).hexdigest()} | size)
 
     do_HEAD = do_GET
@@ -60,10 +63,14 @@ def hub():
 
 
 def generate(model, home, hub=None, **options):
+    flags = ["--target", model, "--backend", "numpy", "--drafter", "none", "--max-tokens", "5", "--json"]
+    return run(["minispec", "generate", "ROMEO:", *flags], home, hub, **options)
+
+
+def run(arguments, home, hub, **options):
     endpoint = hub and f"http://127.0.0.1:{hub.server_port}"
     online = {"HF_ENDPOINT": endpoint, "HF_HUB_OFFLINE": "0", "NO_PROXY": "127.0.0.1"} if hub else {}
-    flags = ["--target", model, "--backend", "numpy", "--drafter", "none", "--max-tokens", "5", "--json"]
-    command = [sys.executable, "-m", "minispec", "generate", "ROMEO:", *flags]
+    command = [sys.executable, "-m", *arguments]
     return subprocess.run(command, env=offline_environment(home) | online, capture_output=True, text=True, **options)
 
 
@@ -109,10 +116,13 @@ def test_a_model_that_cant_be_had_gets_one_line_that_begins_with_its_name(tmp_pa
     assert result.stderr.count("\n") == 1
 
 
-def test_a_write_that_fails_midway_is_blamed_on_the_disk(tmp_path, hub):
+@pytest.mark.slow
+def test_a_write_that_fails_midway_is_blamed_on_the_disk_and_the_demo_doesnt_fall_back(tmp_path, hub):
     resource = pytest.importorskip("resource")
-    result = generate(
-        "us/tiny", tmp_path, hub, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))
-    )
-    assert result.returncode == 2
-    assert f"us/tiny can't be stored in {tmp_path / 'hub'}: File too large" in result.stderr
+
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))
+
+    result = run(["minispec.demo", "--backend", "numpy"], tmp_path, hub, preexec_fn=limit_files)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert f"{names('default')[0]} can't be stored in {tmp_path / 'hub'}: File too large" in result.stderr
