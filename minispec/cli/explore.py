@@ -9,7 +9,7 @@ from typer import Argument, Option
 from minispec.cli.flags import DecodeFlags, ModelFlags, prompt_argument
 from minispec.cli.terminal import note, printable
 from minispec.common.errors import MinispecError
-from minispec.engine.methods import PLAIN
+from minispec.engine.methods import LOOKUP, PLAIN, SELF
 from minispec.engine.options import Options, k_of
 
 # These keep the page under 2 MB, and a round within a screen.
@@ -32,7 +32,9 @@ def explore(
     from minispec.explore.render import render
     from minispec.explore.subject import PROSE, Subject
 
-    subject = Subject(models.open(), text, options, PROSE)
+    pair = models.open()
+    # Lookup seldom has a guess in sampled prose, and its q is always 1, so the self-draft has more to show.
+    subject = Subject(pair, text, options, PROSE, SELF if not pair.draft_name and pair.self_draft_fits else LOOKUP)
     note("Recording plain decoding, fixed K and auto (a first run also compiles the kernels)")
     _write(out, render(record(subject)))
     print(printable(f"Open {out.resolve().as_uri()}"))

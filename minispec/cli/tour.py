@@ -11,7 +11,7 @@ from rich.console import Console
 from minispec.cli.show import Screen
 from minispec.decode import Round
 from minispec.engine.generation import Generation, Step
-from minispec.engine.methods import FIXED_K, LOOKUP, TOKEN_RULE
+from minispec.engine.methods import FIXED_K, LOOKUP, SELF, TOKEN_RULE
 from minispec.engine.options import Options
 from minispec.engine.records import Completion
 from minispec.engine.workspace import Workspace
@@ -21,6 +21,7 @@ from minispec.theory import speedup
 
 CACHED_BYTES = 64 << 20  # weights smaller than this largely stay in a CPU's cache
 SAMPLES, SAMPLE_TOKENS = 4, 64  # how far to look for a rejection
+WHO_GUESSES = {FIXED_K: "the draft guesses", SELF: "the self-draft guesses", LOOKUP: "lookup copies up to"}
 
 
 class Run(NamedTuple):
@@ -43,8 +44,7 @@ class Tour:
         screen.heading("1. Plain decoding: one pass of the target for each token")
         plain = self._run(subject.plain, lambda steps: self._stream(steps, marked=False))
 
-        who = {FIXED_K: "the draft guesses", LOOKUP: "lookup copies up to"}.get(subject.drafter)
-        who = who or f"{subject.drafter} guesses up to"
+        who = WHO_GUESSES.get(subject.drafter, f"{subject.drafter} guesses up to")
         screen.heading(f"2. Fixed K: {who} K = {subject.k} tokens, one pass checks them")
         screen.legend()
         fixed_k = self._run(subject.fixed_k, self._step_through if step else self._stream)

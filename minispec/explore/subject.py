@@ -27,7 +27,10 @@ PROSE = ("Explain to a curious student why the sky is blue and sunsets are red."
 class Subject:
     """Making one reads no weights, and refuses a prompt or a drafter that the pair can't run."""
 
-    def __init__(self, pair: Pair, prompt: str | None, options: Options, example: tuple[str, str]) -> None:
+    def __init__(
+        self, pair: Pair, prompt: str | None, options: Options, example: tuple[str, str], no_draft: str = LOOKUP
+    ) -> None:
+        """`no_draft` guesses in the run with fixed K, if the pair has no draft and the options name no drafter."""
         self.pair = pair
         question, opening = example
         self.prompt = prompt if prompt is not None else question if pair.chat.source and not options.raw else opening
@@ -35,7 +38,7 @@ class Subject:
 
         drafter = options.drafter
         if drafter is None or not takes_k(drafter):
-            drafter = FIXED_K if pair.draft_name else LOOKUP
+            drafter = FIXED_K if pair.draft_name else no_draft
         if needs_draft(drafter):
             pair.require_draft()
         self.fixed_k = replace(options, drafter=drafter, seed=new_seed() if options.seed is None else options.seed)

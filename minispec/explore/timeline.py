@@ -13,9 +13,11 @@ from minispec.model.transformer import Transformer
 from minispec.ops.arrays import Rows
 from minispec.sampling import Logits
 
+Runner = Literal["target", "self", "draft"]
+
 
 class Pass(NamedTuple):
-    model: Literal["target", "draft"]
+    model: Runner
     start: float  # in seconds since the round began
     end: float
     tokens: int  # how many it read
@@ -44,7 +46,7 @@ def timed(generation: Generation, target: Storage) -> Iterator[tuple[Step, Timin
     """Each step with its timing.
 
     The loop has no timers, and a drafter may bring models of its own. So while a round runs, a stopwatch is put around
-    the one method that every pass goes through. Whatever isn't `target` running its own model counts as a draft.
+    the one method that every pass goes through. A pass on any cache but `target` counts as a draft's.
     """
     run = Storage.run
     passes: list[Pass] = []
@@ -54,8 +56,10 @@ def timed(generation: Generation, target: Storage) -> Iterator[tuple[Step, Timin
         start = perf_counter()
         logits = run(storage, model, rows, n)
         float(logits[-1, 0])  # fetching a number waits for a GPU
-        is_target = storage is target and model is target.model
-        passes.append(Pass("target" if is_target else "draft", start - began, perf_counter() - began, len(rows.tokens)))
+        runner: Runner = "draft"
+        if storage is target:  # the self-draft works in the target's cache
+            runner = "target" if model is target.model else "self"
+        passes.append(Pass(runner, start - began, perf_counter() - began, len(rows.tokens)))
         return logits
 
     while True:

@@ -79,10 +79,12 @@ def test_a_rule_of_ones_own_runs_and_is_not_vouched_for(cli):
     assert "give it to minispec audit" in " ".join(out.split()) and "distributions are identical" not in out
 
 
-@pytest.mark.parametrize("drafter", ["self", "minispec.draft:LookupDrafter"])
-def test_any_drafter_of_the_registry_runs(cli, drafter):
+@pytest.mark.parametrize(
+    ("drafter", "words"), [("self", "the self-draft guesses"), ("minispec.draft:LookupDrafter", "Drafter guesses")]
+)
+def test_any_drafter_of_the_registry_runs(cli, drafter, words):
     status, out, _ = cli(*TINY, "--target", TINY_TARGET, "--drafter", drafter, "--max-tokens", 8)
-    assert (status, f"{drafter} guesses up to" in out) == (0, True)
+    assert (status, words in out) == (0, True)
 
 
 @pytest.mark.slow

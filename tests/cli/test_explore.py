@@ -2,6 +2,7 @@ import pytest
 
 from minispec.cli.explore import LARGEST_K, MOST_TOKENS
 from minispec.explore.render import recording_in
+from tests.support import TINY_TARGET
 
 TINY = ("explore", "--pair", "tiny", "--backend", "numpy")
 
@@ -19,6 +20,11 @@ def test_it_samples_into_one_file_and_says_where(cli, tmp_path):
     recording = recording_in(page.read_text(encoding="utf-8"))
     assert recording["prompt"] == r"</script> \x1b 天"
     assert recording["settings"]["sampling"].startswith("temperature 0.8, seed ")
+
+
+def test_a_model_with_no_draft_guesses_with_its_rounded_copy(cli, tmp_path):
+    assert cli(*TINY, "--target", TINY_TARGET, "--max-tokens", 4).status == 0
+    assert recording_in((tmp_path / "explore.html").read_text(encoding="utf-8"))["drafter"] == "self"
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+from minispec.auto.timings import MOST_ROWS, GivenTimings
 from minispec.engine.options import Options
 from minispec.engine.pair import Pair, names
 from minispec.explore.record import record
@@ -13,13 +14,22 @@ from minispec.explore.subject import PROSE, Subject
 def recorded():
     """A short run of the tiny pair."""
 
-    def run(prompt=None, draft=True, **changes):
+    def run(prompt=None, draft=True, timings=None, **changes):
         target, usual_draft = names("tiny")
         pair = Pair(target, usual_draft if draft else None, "numpy")
+        if timings:
+            pair.timings = timings
         options = Options(**{"max_tokens": 24, "temperature": 0.8, "seed": 0} | changes)
         return record(Subject(pair, prompt, options, PROSE))
 
     return run
+
+
+@pytest.fixture(scope="session")
+def two_levels(recorded):
+    """With costs at which both of auto's drafts pay, whatever this machine's are."""
+    costs = {"target": 1.0, "self": 0.1, "draft": 0.005}
+    return recorded(timings=GivenTimings({model: [cost] * MOST_ROWS for model, cost in costs.items()}))
 
 
 @pytest.fixture(scope="module")  # while Playwright runs, no other test could start an event loop

@@ -250,6 +250,39 @@ def test_a_tree_shows_each_guess_apart_with_its_source_and_the_path_that_survive
     assert "Prefill" in tab.inner_text("#tree-caption")
 
 
+def test_the_timeline_and_the_trees_show_the_self_draft(visit, two_levels):
+    tab, rounds = visit(two_levels, width=400), two_levels["runs"]["auto"]["rounds"]
+    assert "self-draft" not in tab.inner_text("#race-track")
+    tab.check("#race-method [value=auto]")
+    passes = [each[0] for round_ in rounds for each in round_["passes"]]
+    assert tab.locator("#race-strip .passes:last-child i").evaluate_all("all => all.map(i => i.className)") == passes
+    assert "pass of the self-draft" in tab.inner_text("#race-key")
+    assert re.search(r"\d+% to the self-draft", tab.inner_text("#race-verdict"))
+    heights = [tab.locator(f"#race-strip i.{name}").first.bounding_box()["height"] for name in set(passes)]
+    assert len(set(heights)) == 3  # colour isn't needed
+    shown = all_that_it_shows(tab)
+    assert "✓ self" in shown and "self-draft had first checked cheaper guesses" in shown
+
+
+def test_the_timeline_follows_the_present_and_ends_on_the_speculative_run(visit):
+    tab = visit(REAL)
+    window = tab.locator("#race-timeline").bounding_box()
+
+    def in_view(selector):
+        return 0 <= tab.locator(selector).last.bounding_box()["x"] - window["x"] <= window["width"]
+
+    assert in_view("#race-strip .passes:last-child i")
+    ends = [REAL["runs"][name]["rounds"][-1]["end"] for name in ("fixed", "plain")]
+    for share in (0.1, 0.5, 0.9):
+        tab.fill("#race-scrubber", str(int(1000 * share * ends[0] / max(ends))))
+        assert in_view(".future")
+
+
+def test_a_link_to_a_view_does_not_scroll_past_its_heading(visit):
+    """A browser would, if an element's id were the view's name."""
+    assert visit(REAL).locator(", ".join(f"#{view}" for view in VIEWS)).count() == 0
+
+
 def test_each_view_links_to_its_function_and_to_the_next_view(visit):
     tab = visit(REAL)
     for view in VIEWS:
@@ -290,12 +323,13 @@ class Repeater:
         ({"temperature": 0}, "Greedy decoding puts everything on one token"),
         ({"max_tokens": 1}, "no speed to compare"),
         ({"draft": False, "prompt": "To be or not to be, or not to"}, "The drafter has nothing to offer here"),
+        ({"draft": False, "drafter": "self"}, "The self-draft, a rounded copy of the target, writes ahead"),
         ({"drafter": Repeater}, "The drafter Repeater gives its guesses"),
         ({"verifier": wrong.accept_everything}, "Only minispec audit can tell"),
         ({"verifier": "block", "k": 16}, "Block verification judges all the guesses together"),
         ({"stop": "e", "prompt": "天空为什么是蓝色的？"}, r"\xbc"),
     ],
-    ids=["greedy", "one token", "no draft", "own drafter", "own rule", "block", "Chinese"],
+    ids=["greedy", "one token", "lookup", "self", "own drafter", "own rule", "block", "Chinese"],
 )
 def test_an_unusual_run_still_makes_sense(visit, recorded, settings, words):
     assert words in all_that_it_shows(visit(recorded(**settings), width=400))

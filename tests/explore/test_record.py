@@ -54,6 +54,21 @@ def test_a_round_is_k_draft_steps_and_then_one_pass(recording):
     assert Storage.run.__name__ == "run"  # the stopwatch is gone
 
 
+def test_the_self_drafts_passes_are_told_from_the_targets_though_they_share_its_cache(recorded):
+    for round_ in recorded(draft=False, drafter="self", max_tokens=8)["runs"]["fixed"]["rounds"][1:]:
+        assert [each[0] for each in round_["passes"]] == ["self"] * 5 + ["target"]
+
+
+def test_in_two_levels_each_tree_and_its_passes_are_recorded(two_levels):
+    rounds = [round_ for round_ in two_levels["runs"]["auto"]["rounds"] if "tree" in round_]
+    assert {each[0] for round_ in rounds for each in round_["passes"]} == {"draft", "self", "target"}
+    assert "self" in {source for round_ in rounds for *_, source in round_["tree"]["nodes"]}
+    for round_ in rounds:
+        nodes, path = round_["tree"]["nodes"], round_["tree"]["path"]
+        assert [each[3] for each in round_["passes"] if each[0] == "target"] == [len(nodes)]
+        assert [nodes[row][0] for row in path[1:]] == [token["id"] for token in round_["tokens"][:-1]]
+
+
 def test_r_and_v_leave_out_the_prefills():
     def round_(drafting, scoring):
         return Timing(drafting + scoring, 4, [Pass("draft", 0, drafting, 1), Pass("target", drafting, drafting + 1, 5)])

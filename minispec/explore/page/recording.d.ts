@@ -43,7 +43,9 @@ interface Tree {
   path: number[]; // the nodes that survived
 }
 
-type Pass = [model: "target" | "draft", start: number, end: number, tokens: number];
+type Model = "target" | "self" | "draft";
+
+type Pass = [model: Model, start: number, end: number, tokens: number];
 
 // A null token stands for all the others together.
 type Bar = [token: number | null, p: number, q: number, overlap: number];

@@ -9,16 +9,18 @@ function raceView() {
   timeline.append(future, make("span.lane-name", "Plain"), make("span.lane-name", "Speculative"));
 
   let [time, total, frame, begun] = [0, 0, 0, false];
+  let rival = recording.runs.fixed;
   /** @type {((time: number) => void)[]} */
   let lanes = [];
 
   /** @param {"fixed" | "auto"} method */
   function choose(method) {
-    const rival = recording.runs[method];
+    rival = recording.runs[method];
     total = Math.max(finishTime(plain), finishTime(rival));
     const longest = Math.max(tokensOf(plain).length, tokensOf(rival).length);
     lanes = [raceLane("plain", plain, longest), raceLane("rival", rival, longest)];
     byId("race-strip").replaceChildren(stripLane(plain, total), stripLane(rival, total));
+    byId("race-key").replaceChildren(...passKey(rival.rounds.flatMap(({ passes }) => passes)), make("li", "● token"));
     byId("race-verdict").replaceChildren(...raceVerdict(method));
     seek(time);
   }
@@ -31,13 +33,17 @@ function raceView() {
     scrubber.ariaValueText = byId("race-clock").textContent = duration(time);
     byId("race-play").textContent = frame ? "Pause" : time === total ? "Replay" : "Play";
 
-    // The timeline is a window on the run, in which a plain step is about 56 pixels wide.
+    // The timeline is a window on the run, in which a plain step is about 56 pixels wide. It moves on when the present
+    // reaches its edge, and stops where the speculative run ends.
     const step = 1 / (decodeSpeed(plain) ?? 1 / total);
     const shown = Math.min(total, (step * timeline.clientWidth) / 56 || total);
-    const from = Math.max(0, Math.min(total - shown, time - 0.75 * shown));
+    const from = Math.max(
+      0,
+      Math.min(Math.floor(time / shown) * shown, finishTime(rival) - 0.95 * shown, total - shown),
+    );
     stretch(byId("race-strip"), -from / shown, (total - from) / shown);
-    stretch(future, (time - from) / shown);
-    byId("race-scale").textContent = `${duration(shown)} in view`;
+    stretch(future, time < total ? (time - from) / shown : 1);
+    byId("race-scale").textContent = `showing ${from ? duration(from) : 0} to ${duration(from + shown)}`;
   }
 
   function play() {
@@ -109,7 +115,7 @@ function raceLane(name, run, longest) {
     rounds.forEach((tokens, round) => tokens.forEach((token) => (token.hidden = round >= done)));
     text.scrollTop = text.scrollHeight;
     const tokens = rounds.slice(0, done).flat().length;
-    const count = `${counted(tokens, "token")} from ${counted(done, "pass", "passes")}`;
+    const count = `${counted(tokens, "token")} from ${counted(done, "target pass", "target passes")}`;
     const finish = done === rounds.length ? [" · ", make("b", `done in ${duration(finishTime(run))}`)] : [];
     byId(`race-${name}-count`).replaceChildren(done ? count : "Prefill: reading the prompt", ...finish);
     byId(`race-${name}-progress`).style.width = `${(100 * tokens) / longest}%`;
@@ -123,16 +129,12 @@ function raceLane(name, run, longest) {
  */
 function stripLane(run, total) {
   const pieces = run.rounds.flatMap((round, number) => {
-    const passes = round.passes.map(([model, start, end, tokens]) => {
-      const prefill = model === "target" ? number === 0 : tokens >= recording.promptLength;
-      const pass = make(model === "target" ? "i.p" : "i.q", prefill && model === "target" ? "prefill" : "");
-      pass.title = `The ${model} reads ${counted(tokens, "token")}${prefill ? " (prefill)" : ""}: ${duration(end - start)}`;
-      return stretch(pass, start / total, end / total);
-    });
+    const passes = round.passes.map((pass) => passBar(pass, 0, total));
+    if (number === 0) for (const pass of passes) pass.append("prefill");
     const count = round.tokens.length;
     return [...passes, stretch(make("span.yield", count > 8 ? `● × ${count}` : "●".repeat(count)), round.end / total)];
   });
-  return make("div.strip-lane", ...pieces);
+  return make("div.passes", ...pieces);
 }
 
 /**
@@ -146,10 +148,10 @@ function raceVerdict(method) {
 
   const later = rival.rounds.slice(1);
   const passes = later.flatMap((round) => round.passes);
-  const share = (/** @type {string} */ model) => {
+  const shares = modelsOf(passes).map((model) => {
     const seconds = sum(passes.map(([who, start, end]) => (who === model ? end - start : 0)));
-    return Math.round((100 * seconds) / (finishTime(rival) - rival.rounds[0].end));
-  };
+    return `${Math.round((100 * seconds) / (finishTime(rival) - rival.rounds[0].end))}% to ${MODELS[model].name}`;
+  });
   const ids = (/** @type {Run} */ run) => String(tokensOf(run).map((token) => token.id));
   let texts = "The two texts are identical, token for token.";
   if (ids(rival) !== ids(plain)) {
@@ -162,8 +164,8 @@ function raceVerdict(method) {
   const perPass = ((tokensOf(rival).length - 1) / later.length).toFixed(1);
   return [
     make("b", `${gain.toFixed(2)}× the speed of plain decoding${gain < 1 ? ", which is a loss" : ""}:`),
-    ` ${speeds} after the prefill, at ${perPass} tokens a pass. `,
-    `The target’s passes took ${share("target")}% of that time, and draft steps ${share("draft")}%. ${texts}`,
+    ` ${speeds} after the prefill, at ${perPass} tokens a pass of the target. `,
+    `That time went ${shares.join(", ")}, and the rest to sampling and Python. ${texts}`,
     isNoisy(rival) ? " The machine was busy: equal work took unequal times, so these speeds are rough." : "",
     ...(gain < 1.1 && method === "fixed" ? [" ", formulaLink()] : []),
   ];

@@ -21,7 +21,7 @@ const ROUND_SCENES = {
     const count = round.guesses.length;
     const how = {
       model: "The draft model writes ahead, a token at a time. It draws each guess from its own distribution, q.",
-      self: "A rounded copy of the target writes ahead. It draws each guess from its own distribution, q.",
+      self: "The self-draft, a rounded copy of the target, writes ahead. It draws each guess from its own distribution, q.",
       lookup: "The text’s ending occurred before, so lookup copies what followed it then. A copy is certain: q is 1.",
     }[recording.drafter];
     const lines = round.guesses.map(([token, q], i) => {
@@ -52,7 +52,7 @@ const ROUND_SCENES = {
       make("small.gives", row < round.guesses.length ? `→ p for ${row + 1}` : "→ bonus p"),
     ]);
     const mask = make("div.mask", ...heads.map((head) => make("small", head)), ...rows);
-    mask.style.gridTemplateColumns = `fit-content(22%) 2.6rem repeat(${tokens.length}, minmax(0, 2rem)) max-content`;
+    mask.style.gridTemplateColumns = `min(7rem, 24%) 2.4rem repeat(${tokens.length}, minmax(0, 2rem)) max-content`;
     mask.role = "img";
     mask.ariaLabel = "The causal mask: a triangle in which each token sees the cache, itself and the tokens before it.";
     return {
@@ -94,9 +94,9 @@ const ROUND_SCENES = {
     const words =
       recording.rule === "token"
         ? [
-            `Take the overlap from p, and ${probability(left)} is left: what the target wants and the draft didn’t offer. Scaled to sum to 1, that is the residual, and a draw from it gives `,
+            `Take the overlap from p, and ${probability(left)} is left: what the target wants and the draft didn’t offer. Scaled to sum to 1, that is the residual, and `,
             drawn,
-            ".",
+            " is drawn from it.",
           ]
         : [
             `The rule ${recording.rule} gives `,
@@ -141,7 +141,7 @@ const ROUND_SCENES = {
           : `${cache} The target’s own token enters the cache in the next round.`,
       ],
       source: "Reader.roll_back",
-      picture: roundTime(round, number),
+      picture: roundTime(recording.runs.fixed, number),
     };
   },
 };
@@ -166,25 +166,4 @@ function residualStrip(bars, total, drawn) {
     return [stretch(part, start, from), ...needle];
   });
   return make("div.gauge.residual", ...parts);
-}
-
-/**
- * The round's passes, over the steps in which plain decoding would give as many tokens.
- * @param {Round} round
- * @param {number} number
- */
-function roundTime(round, number) {
-  const speed = decodeSpeed(recording.runs.plain);
-  if (!speed) return [];
-  const began = recording.runs.fixed.rounds[number - 1].end;
-  const [ours, plain] = [round.end - began, round.tokens.length / speed];
-  const longest = Math.max(ours, plain);
-  /** @type {(model: string, start: number, end: number) => HTMLElement} */
-  const pass = (model, start, end) => stretch(make(model === "target" ? "i.p" : "i.q"), start / longest, end / longest);
-  return [
-    make("p.note", "This round, with the draft’s steps and the target’s pass: ", make("b", duration(ours))),
-    make("div.strip-lane", ...round.passes.map(([model, start, end]) => pass(model, start - began, end - began))),
-    make("p.note", `Plain decoding, for ${counted(round.tokens.length, "token")}: `, make("b", duration(plain))),
-    make("div.strip-lane", ...round.tokens.map((_, i) => pass("target", i / speed, (i + 1) / speed))),
-  ];
 }

@@ -8,7 +8,7 @@ const GUESS_SOURCES = {
   draft: ["draft", "the draft model’s choice"],
   runner_up: ["runner-up", "a second choice, in case the first fails"],
   lookup: ["lookup", "copied from earlier in the text"],
-  self: ["self", "the choice of a rounded copy of the target"],
+  self: ["self", "the choice of the self-draft, a rounded copy of the target"],
 };
 
 /** @returns {View} */
@@ -34,6 +34,8 @@ function treeView() {
     let words = `${counted(sizes[at], "guess", "guesses")} went into one pass, and ${stayed} stayed, along the solid line. The round gave ${counted(round.tokens.length, "token")}.`;
     if (!at) words = "The pass over the prompt gives the first token, with no guess.";
     else if (!sizes[at]) words = "No guess looked worth its cost here, so this round is one step of plain decoding.";
+    if (round.passes.some(([model, , , tokens]) => model === "self" && tokens > 1))
+      words += " The self-draft had first checked cheaper guesses in the same way.";
     if (!sizes[largest] && rounds.length > 1)
       words += " In this whole run auto expected no guess to pay, so it has no tree to show.";
     byId("tree-caption").replaceChildren(
@@ -41,6 +43,7 @@ function treeView() {
       make("p", words),
     );
     byId("tree-picture").replaceChildren(treePicture(treeNodes(round, root), byId("tree-picture").clientWidth - 20));
+    byId("tree-time").replaceChildren(...roundTime(recording.runs.auto, at));
     enable("tree-back", at > 0);
     enable("tree-next", at < rounds.length - 1);
     markRound(at);
