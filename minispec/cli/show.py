@@ -71,10 +71,10 @@ class Screen:
             fate = Text("dropped", "dim")
             if i <= round_.accepted:
                 fate = Text("accepted", "green") if i < round_.accepted else Text("rejected", "red")
-            rows.append([self._spelling(x), f"{p:.3f}", f"{q:.3f}", f"{min(1, p / q):.3f}", u, fate])
+            rows.append([self._spelling(x), _probability(p), _probability(q), f"{min(1, p / q):.3f}", u, fate])
         last, origin = round_.tokens[-1], round_.origins[-1]
         fate = Text(origin if origin == "resampled" else f"{origin}, from p", LOOKS[origin].style)
-        rows.append([self._spelling(last), f"{float(round_.p[round_.accepted, last]):.3f}", "", "", "", fate])
+        rows.append([self._spelling(last), _probability(float(round_.p[round_.accepted, last])), "", "", "", fate])
         self.table(["token", "p", "q", "min(1, p/q)", "u", "fate"], rows)
         if origin == "resampled" and token_rule:
             self._residual(round_)
@@ -110,7 +110,7 @@ class Screen:
     def _cell(self, cell: str | Text) -> Text:
         """As it will come out in the terminal's encoding, so that the columns line up."""
         text = Text(cell) if isinstance(cell, str) else cell
-        encoding, errors = self._console.encoding, self._console.file.errors or "strict"
+        encoding, errors = self._console.encoding, getattr(self._console.file, "errors", None) or "strict"
         return Text(printable(text.plain).encode(encoding, errors).decode(encoding), text.style)
 
     def _escaped(self, text: str) -> str:
@@ -124,3 +124,8 @@ class Screen:
             return Text((look.ascii_brackets if self._console.options.ascii_only else look.brackets).format(text))
         visible = text.replace("\n", "↵\n") if text.isspace() and origin in ("resampled", "bonus") else text
         return Text(visible, look.style)
+
+
+def _probability(value: float) -> str:
+    """Never 0.000 for a token that could be drawn, or its p/q would make no sense."""
+    return f"{value:.0e}" if 0 < value < 0.0005 else f"{value:.3f}"

@@ -67,6 +67,12 @@ def test_part_of_a_character_is_shown_as_its_bytes():
     assert re.search(r"b' \\xe5\\xa4' .* rejected", shown) and re.search("'天' .* resampled", shown)
 
 
+def test_an_unlikely_guess_is_not_shown_as_impossible():
+    console, p = Console(record=True, file=io.StringIO()), np.array([[0.0002, 0.9998]])
+    Screen(console, SimpleNamespace(pieces=[b"a", b"b"])).round(Round([0, 1], [0], np.vstack([p, p]), p, [0.5]))
+    assert re.search("'a' +2e-04 +2e-04 +1.000", console.export_text())
+
+
 def test_the_prediction_uses_the_k_that_ran(cli):
     _, out, err = cli(*TINY, "--max-tokens", 2, "-k", 1000)
     assert "using K = 64" in err
