@@ -12,11 +12,11 @@ from scripts import simulate_gpu
 from scripts.simulate_gpu import ALPHA, CAPTURE, CARDS, TOKENS, WAIT, draft_logits, request, speedups
 
 BOUNDS = {"slow": 2.3, "medium": 1.9, "fast": 1.2}
+MISSED = pytest.mark.xfail(strict=True, reason="the planner doesn't reach this bound yet")
 
 
 @pytest.mark.slow
-@pytest.mark.xfail(strict=True, reason="the planner doesn't reach these yet")
-@pytest.mark.parametrize("card", CARDS)
+@pytest.mark.parametrize("card", [pytest.param("slow", marks=MISSED), pytest.param("medium", marks=MISSED), "fast"])
 def test_auto_reaches_each_cards_bound(card):
     assert speedups(CARDS[card])[0] >= BOUNDS[card]
 
