@@ -21,6 +21,14 @@ def test_auto_reaches_each_cards_bound(card):
     assert speedups(CARDS[card])[0] >= BOUNDS[card]
 
 
+@pytest.mark.xfail(strict=True, reason="once its long pass is forgotten, the draft's prefill looks too dear")
+def test_an_engines_second_request_gains_too(monkeypatch):
+    card, timings = CARDS["medium"], Timings({"draft": 0.04})
+    monkeypatch.setattr(simulate_gpu, "Timings", lambda sizes: timings)
+    request(card, "auto")
+    assert request(card, "none").decode > 1.4 * request(card, "auto", seed=1).decode
+
+
 def test_the_command_prints_a_gain_for_each_card(monkeypatch, capsys):
     monkeypatch.setattr(simulate_gpu, "REQUESTS", 3)
     monkeypatch.setattr(sys, "argv", ["simulate_gpu", "--json"])
