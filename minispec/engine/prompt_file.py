@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 BLANK = " \t\n\xa0\ufeff"  # files joined with `cat` keep their byte-order marks
 ADVICE = 'write each prompt on one line, as {"prompt": "…"}'
+ARRAY_ADVICE = 'a file that opens with [ must be one array, as [{"prompt": "…"}, {"prompt": "…"}]'
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Entry:
 def read_prompts(path: Path) -> list[Entry]:
     lines = {number: line.strip(BLANK) for number, line in read_lines(path)}
     if next(filter(None, lines.values()), "").startswith("["):
-        records = _parsed("\n".join(lines.values()), path, 1)
+        records = _parsed("\n".join(lines.values()), path, 1, ARRAY_ADVICE)
         entries = [_entry(record, f"{path}, item {number}") for number, record in enumerate(records, 1)]
     else:
         entries = [_entry(_parsed(line, path, n), f"{path}, line {n}") for n, line in lines.items() if line]
@@ -48,13 +49,13 @@ def read_prompts(path: Path) -> list[Entry]:
     return entries
 
 
-def _parsed(text: str, path: Path, first_line: int) -> Any:
+def _parsed(text: str, path: Path, first_line: int, advice: str = ADVICE) -> Any:
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
-        raise MinispecError(f"{path}, line {first_line + error.lineno - 1}: not JSON ({error.msg}); {ADVICE}") from None
+        raise MinispecError(f"{path}, line {first_line + error.lineno - 1}: not JSON ({error.msg}); {advice}") from None
     except (ValueError, RecursionError) as error:
-        raise MinispecError(f"{path}, line {first_line}: not JSON ({error}); {ADVICE}") from None
+        raise MinispecError(f"{path}, line {first_line}: not JSON ({error}); {advice}") from None
 
 
 def _entry(record: Any, place: str) -> Entry:

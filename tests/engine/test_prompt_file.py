@@ -76,7 +76,11 @@ def test_a_record_may_have_messages_a_system_message_and_a_number_for_its_task(t
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [('[\n{"prompt": "a"},\n{"prompt": }\n]', "line 3: not JSON"), ('[{"prompt": "a"}, 3]', "item 2"), ("[]", "no pr")],
+    [
+        ('[\n{"prompt": "a"},\n{"prompt": }\n]', "line 3: not JSON.*one array"),
+        ('[{"prompt": "a"}, 3]', "item 2"),
+        ("[]", "no pr"),
+    ],
 )
 def test_a_mistake_in_an_array_is_named_by_its_place(tmp_path, text, cause):
     with pytest.raises(MinispecError, match=cause):
