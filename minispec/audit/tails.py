@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, partial
 from itertools import islice
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from minispec.audit.cases import PLAIN, Case, padded
 from minispec.audit.guard import CheckedDrafter
 from minispec.audit.load import Maker, NewDrafter
 from minispec.audit.scripted import Table, constant, random_transformer
+from minispec.audit.verdict import Stuck
 from minispec.decode import speculative
 from minispec.model.transformer import Transformer
 from minispec.sampling import Chance, Probs
@@ -66,10 +67,11 @@ def drafter_tails(
     maker: Maker, own_vocabulary: int | None, width: int, on_transformers: bool
 ) -> Iterator[tuple[Case, NewDrafter]]:
     """The target is made to want what the drafter says that it offers, wherever the drafter gets its q from."""
-    # The vocabulary, K, and the rounds that come first.
-    shapes = [(STEEP, 1, 0), (STEEP, 1, WARM_UP), (8, 2, 0), (REALISTIC, 3, 0), (REALISTIC, 3, WARM_UP)]
+    # The vocabulary, K, and the rounds that come first. With K = 1, one branch shows the whole of a token's excess.
+    large = [(1, 0), (3, 0), (1, WARM_UP), (3, WARM_UP)]
+    shapes = [(STEEP, 1, 0), (STEEP, 1, WARM_UP), (8, 2, 0), *((REALISTIC, k, rounds) for k, rounds in large)]
     if own_vocabulary:
-        shapes = [(own_vocabulary, 1 if own_vocabulary <= STEEP else 3, rounds) for rounds in (0, WARM_UP)]
+        shapes = [(own_vocabulary, k, rounds) for k, rounds in large if k == 1 or own_vocabulary > STEEP]
     for vocabulary, k, rounds in shapes:
         tail, transformers = _tail(vocabulary, width), _transformers(vocabulary, width) if on_transformers else None
         # Many different tokens have followed token 0, so that a drafter that counts them has a long tail too.
@@ -79,10 +81,18 @@ def drafter_tails(
         start = Case(table, table, text, k, transformers=transformers, realistic=vocabulary > STEEP)
 
         text = list(text)
-        new_drafter = maker.fresh(start, partial(_warm_up, start, rounds, text))
-        p = _wanting(_first_q(new_drafter, text, k, tail))
+        try:
+            new_drafter = maker.fresh(start, partial(_warm_up, start, rounds, text))
+            p = _wanting(_first_q(new_drafter, text, k, tail))
+        except Stuck as stuck:  # let it happen in the case, where code that is only slow is excused
+            yield start, partial(_raise, stuck)
+            return
         about = f"after {rounds} rounds, q has a long tail" if rounds else "q has a long tail"
         yield replace(start, target=_table([p] * k, len(text)), text=text, about=about), new_drafter
+
+
+def _raise(stuck: Stuck) -> NoReturn:
+    raise stuck
 
 
 def _tail(vocabulary: int, width: int) -> Probs:
