@@ -86,7 +86,7 @@ def _copier(drafter: Any) -> NewDrafter | None:
     attributes = list(getattr(drafter, "__dict__", {}).values())
     attributes += [each.model for each in attributes if isinstance(each, Reader | SelfDraft)]
     kinds = Transformer | np.random.Generator | np.random.RandomState | random.Random | Chance
-    shared = {id(each): each for each in attributes if isinstance(each, kinds)}
+    shared: dict[int, object] = {id(each): each for each in attributes if isinstance(each, kinds)}
     shared |= {id(module): module for module in sys.modules.values()}
     try:
         deepcopy(drafter, dict(shared))

@@ -11,7 +11,7 @@ from minispec.model.cache import Reader
 from minispec.model.config import Config
 from minispec.model.transformer import Transformer
 from minispec.model.weights import build
-from minispec.ops.arrays import Ops
+from minispec.ops.backend import Ops
 from minispec.sampling import Logits, Probs, softmax
 
 Text = tuple[int, ...]

@@ -22,7 +22,7 @@ SAMPLE = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass
 class Costs(GivenTimings):
     step_seconds: float  # the unit: one row through the target, with an empty cache
     rows: np.ndarray  # v for 1 … MOST_ROWS rows, with an empty cache
@@ -34,7 +34,7 @@ class Costs(GivenTimings):
     def __post_init__(self) -> None:
         draft_step = self.draft_step if self.agreement > self.draft_step else 1e9
         passes = {"target": self.rows.tolist(), "draft": [draft_step], "self": [1e9]}
-        vars(self).update(vars(GivenTimings(passes, self.step_seconds)))  # what today's planner asks for
+        super().__init__(passes, self.step_seconds)  # what today's planner asks for
 
     def passes(self, length: int | str) -> Any:
         """The cost of 1 … MOST_ROWS rows after a text of this length, or those of the model with this name."""
