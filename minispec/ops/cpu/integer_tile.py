@@ -1,16 +1,16 @@
 """The self-draft's inner loops: rounding a panel, and multiplying by a rounded one in integers.
 
 A weight is stored as a whole number from 0 to 2^BITS − 1. A 32-bit lane holds four neighbouring inputs of one
-column, a byte each, because that is what a dot-product instruction takes. A chunk of 16 inputs of a panel is:
-
-    4 vectors         the low 4 bits: column j in the bytes' low halves, and column j + WIDTH in their high halves
-    BITS − 4 vectors  each further bit, of all eight of those
+column, a byte each, because that is what a dot-product instruction takes. A chunk of 16 inputs of a panel is then
+eight vectors, which are stored in BITS: the first BITS of them lie in the bytes' low bits, and the others are cut
+into pieces that fill the high bits.
 
 A group's chunks are followed by one vector of scales, two bfloat16 to a lane. A chunk is unpacked once, into
 eight registers, and every row then meets it there. A row of activations is, for each group, GROUP int8 numbers,
 their scale, and −HALF times their sum, which takes the weights' offset away again.
 """
 
+from itertools import groupby
 from typing import Any
 
 from llvmlite import ir
@@ -50,34 +50,39 @@ EACH_BYTE = 0x01010101
 ROUNDER = 1.5 * 2**23  # adding it leaves the nearest whole number in a float's low bits
 
 
-def _shifted(b: ir.IRBuilder, value: Value, left: int) -> Value:
-    return b.shl(value, ints(left)) if left >= 0 else b.lshr(value, ints(-left))
+def _pieces() -> list[tuple[int, int, int, int, int]]:
+    """Each run of bits in a chunk: which weight it belongs to and from what bit, its vector and bit there, its width."""
+    pieces = [(weight, 0, weight, 0, BITS) for weight in range(BITS)]
+    spare = 8 - BITS
+    places = [(BITS + i // BITS, i % BITS, i // spare, BITS + i % spare) for i in range(spare * BITS)]
+    for _, run in groupby(places, key=lambda place: (place[0], place[2])):
+        first, *others = run
+        pieces.append((*first, 1 + len(others)))
+    return pieces
+
+
+def _moved(b: ir.IRBuilder, value: Value, source: int, target: int, width: int) -> Value:
+    """In each byte, `width` bits from bit `source` on, moved to bit `target`. The other bits are 0."""
+    shifted = b.shl(value, ints(target - source)) if target >= source else b.lshr(value, ints(source - target))
+    return b.and_(shifted, ints(((1 << width) - 1 << target) * EACH_BYTE))
 
 
 def _unpack(b: ir.IRBuilder, chunk: Value) -> list[list[Value]]:
     """[half of the panel][four inputs]: vectors with a weight in each byte."""
     stored = [b.load(at(b, chunk, I64(i * VECTOR), INTS), align=1) for i in range(BITS)]
-
-    def weights(half: int, step: int) -> Value:
-        word = b.and_(_shifted(b, stored[step], -4 * half), ints(15 * EACH_BYTE))
-        for bit in range(4, BITS):
-            word = b.or_(word, b.and_(_shifted(b, stored[bit], bit - 2 * step - half), ints(EACH_BYTE << bit)))
-        return word
-
-    return [[weights(half, step) for step in range(4)] for half in (0, 1)]
+    weights = [ints(0)] * 8
+    for weight, bit, vector, place, width in _pieces():
+        weights[weight] = b.or_(weights[weight], _moved(b, stored[vector], place, bit, width))
+    return [weights[:4], weights[4:]]
 
 
-def _pack(b: ir.IRBuilder, words: list[list[Value]], chunk: Value) -> None:
+def _pack(b: ir.IRBuilder, halves: list[list[Value]], chunk: Value) -> None:
     """The reverse of `_unpack`."""
-    stored = [ints(0)] * BITS
-    for half in (0, 1):
-        for step, word in enumerate(words[half]):
-            stored[step] = b.or_(stored[step], _shifted(b, b.and_(word, ints(15 * EACH_BYTE)), 4 * half))
-            for bit in range(4, BITS):
-                alone = b.and_(word, ints(EACH_BYTE << bit))
-                stored[bit] = b.or_(stored[bit], _shifted(b, alone, 2 * step + half - bit))
-    for i, vector in enumerate(stored):
-        b.store(vector, at(b, chunk, I64(i * VECTOR), INTS), align=1)
+    weights, stored = halves[0] + halves[1], [ints(0)] * BITS
+    for weight, bit, vector, place, width in _pieces():
+        stored[vector] = b.or_(stored[vector], _moved(b, weights[weight], bit, place, width))
+    for i, value in enumerate(stored):
+        b.store(value, at(b, chunk, I64(i * VECTOR), INTS), align=1)
 
 
 def _dot(b: ir.IRBuilder, weights: list[Value], inputs: list[Value]) -> Value:
