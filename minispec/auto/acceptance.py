@@ -7,9 +7,9 @@ import numpy as np
 
 from minispec.sampling import Logits, Sampling, noise_for
 
-# The target takes a model's favourite more often than that model's own softmax says, and a rounded
-# copy's nearly always. So a model's scores are multiplied by this before their softmax is taken.
-SHARPNESS = {"draft": 1.1, "self": 5.0}
+# A small draft is right about as often as its own softmax says. A rounded copy errs only at its near-ties,
+# so its scores are multiplied by this before their softmax is taken.
+SHARPNESS = {"draft": 1.0, "self": 4.0}
 USUALLY_RIGHT = {"draft": 0.7, "self": 0.94}  # how often a model's best token is the target's, before any evidence
 PRIOR = 4.0  # a first estimate weighs as much as this many accepted guesses
 MEMORY = 0.97  # the share of the evidence that outlasts a round

@@ -25,7 +25,6 @@ from minispec.ops.backend import Ops
 from minispec.sampling import Sampling
 
 TOP = 8  # of a model's tokens at one position, so many are looked at
-OPTIMISM = 1.5  # a draft step also opens the way for further ones, so it is worth this many times its own guess
 
 
 @dataclass(frozen=True)
@@ -107,7 +106,7 @@ class Planner:
         gain = _gain(_reaches(candidates.root), hoped, prices.target)
         if self._two_levels:
             gain = max(gain, _gain(_reaches(tip), hoped, prices.self_draft))
-        return guess if OPTIMISM * gain > prices.draft_step else None
+        return guess if gain > prices.draft_step else None
 
     def _worth_a_self_pass(self, tip: Guess, prices: Prices) -> Tree | None:
         """The guesses after `tip` for the self-draft to check, if the target's pass would gain more than that costs."""

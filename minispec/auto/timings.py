@@ -9,7 +9,7 @@ from statistics import median_low
 
 MOST_ROWS = 16  # in a pass over guesses
 FREE_ROWS = 4  # until they are timed, so many rows are assumed to cost what one does
-LIFETIMES = (16, 256, 512)  # tokens after which a cost is forgotten, if it was timed once, twice, or more often
+LIFETIMES = (16, 64, 256)  # tokens after which a cost is forgotten, if it was timed once, twice, or more often
 
 
 class Timings:
