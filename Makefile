@@ -15,7 +15,7 @@ ON_GPU := -m pytest --backends cupy,cuda -m "not models and not toolchain"
 KERNEL_TESTS := tests/ops/test_parity.py tests/ops/test_invariance.py
 NVRTC_TESTS := tests/ops/cuda/test_real_cupy.py
 
-.PHONY: demo test test-slow test-models lint check-wheel check-cuda check-notebook check-page
+.PHONY: demo test test-slow test-models lint check-wheel check-cuda check-notebook check-page check-arm
 .PHONY: emulate-kernels compile-kernels emulate-loops test-gpu sanitize-gpu bench-gpu require-gpu clean
 
 demo: $(VENV)/.installed-base
@@ -57,6 +57,9 @@ check-notebook: $(VENV)/.installed-test $(VENV)/.installed-notebook
 
 check-page: $(VENV)/.installed-test $(VENV)/.installed-browser
 	$(BIN)/python -m pytest -m browser $(ARGS)
+
+check-arm: $(VENV)/.installed-base
+	bash .ci/check-arm $(BIN)/python $(VENV)/arm --backends cpu $(KERNEL_TESTS) $(ARGS)
 
 # These three use $(PYTHON) as it is, install nothing, and fail without a GPU.
 test-gpu: require-gpu

@@ -28,6 +28,7 @@ class Card(NamedTuple):
 
     target: float
     draft: float
+    row: float = 0.0  # in steps: what each further row of a graph adds
 
 
 CARDS = {"slow": Card(11e-3, 0.9e-3), "medium": Card(4.2e-3, 0.55e-3), "fast": Card(1.7e-3, 0.55e-3)}
@@ -36,7 +37,8 @@ CARDS = {"slow": Card(11e-3, 0.9e-3), "medium": Card(4.2e-3, 0.55e-3), "fast": C
 LISTING = 3e-3  # seconds of Python to list a pass's launches, which a pass too long for a graph pays every time
 CAPTURE = LISTING + 2e-3  # seconds to make a graph
 WAIT = 1e-4  # seconds to launch a small kernel on the logits, and fetch its result
-ROW, TILE = 0.15 / 7, 0.3  # in steps: what each further row adds, and each further reading of the weights for 8 rows
+TILE = 0.45  # in steps: what each further 8 rows add to a pass
+DEAR_ROW = 0.15 / 7  # 8 rows then cost 1.15 steps, the most that docs/gpu.md allows a card
 
 ALPHA = 0.75
 PROMPT, TOKENS = 128, 96
@@ -68,9 +70,9 @@ class SimulatedOps(Ops):
 
     tuned = True
 
-    def __init__(self, clock: Clock, step: float) -> None:
+    def __init__(self, clock: Clock, step: float, row: float) -> None:
         super().__init__()
-        self.xp, self._clock, self._step = ModuleType("simulated"), clock, step
+        self.xp, self._clock, self._step, self._row = ModuleType("simulated"), clock, step, row
 
     def compile(self, forward: Forward) -> Forward:
         clock, graphs = self._clock, set()
@@ -84,8 +86,8 @@ class SimulatedOps(Ops):
                 graphs.add(shape)
                 clock.captures.append(clock.now)
                 clock.now += CAPTURE
-            clock.now += self._step * (1 + ROW * (count - 1) + TILE * ((count - 1) // 8))
-            if count > n + 1:  # a prefill's logits are checked for NaN
+            clock.now += self._step * (1 + self._row * ((count - 1) % 8) + TILE * ((count - 1) // 8))
+            if rows.slots[0] == 0:  # a prefill's logits are checked for NaN
                 clock.now += WAIT
             logits = forward(rows, cache, n).view(DeviceLogits)
             logits.clock = clock
@@ -142,10 +144,10 @@ class Times(NamedTuple):
 
 def request(card: Card, drafter: str, seed: int = 0, overconfident: bool = False) -> Times:
     clock, truth = Clock(), np.eye(VOCABULARY, k=1, dtype=np.float32)
-    target = ScriptedModel(SimulatedOps(clock, card.target), truth)
+    target = ScriptedModel(SimulatedOps(clock, card.target, card.row), truth)
     pair = SimpleNamespace(
         target=target,
-        int8_draft=ScriptedModel(SimulatedOps(clock, card.draft), draft_logits(seed, overconfident)),
+        int8_draft=ScriptedModel(SimulatedOps(clock, card.draft, card.row), draft_logits(seed, overconfident)),
         ops=target.ops,
         timings=Timings({"draft": DRAFT_SIZE}),
         config=SimpleNamespace(eos=set()),
@@ -178,8 +180,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--json", action="store_true", help="print only each card's speed-up of decoding")
     parser.add_argument("--overconfident", action="store_true", help="a draft that is as often right, but always sure")
+    parser.add_argument("--dear-rows", action="store_true", help="8 rows cost 1.15 steps, and not one")
     flags = parser.parse_args()
-    found = {name: speedups(card, flags.overconfident) for name, card in CARDS.items()}
+    row = DEAR_ROW if flags.dear_rows else 0.0
+    found = {name: speedups(card._replace(row=row), flags.overconfident) for name, card in CARDS.items()}
     if flags.json:
         print(json.dumps({name: round(decode, 3) for name, (decode, _) in found.items()}))
         return

@@ -10,7 +10,8 @@ import ml_dtypes
 import numpy as np
 from safetensors.numpy import save_file
 
-from minispec.auto.timings import MOST_ROWS, GivenTimings
+from minispec.audit.given_timings import GivenTimings
+from minispec.auto.timings import MOST_ROWS
 from minispec.engine.generation import Workspace
 from minispec.engine.pair import names
 from minispec.model.checkpoint import tensor_shapes

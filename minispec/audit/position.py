@@ -10,12 +10,13 @@ import numpy as np
 
 from minispec.audit.empirical import FALSE_ALARM, fits, frequencies
 from minispec.audit.exact import first_tokens, target_distribution
+from minispec.audit.given_timings import GivenTimings
 from minispec.audit.guard import called
 from minispec.audit.scripted import Text, random_pair, random_transformer
 from minispec.audit.verdict import Mistake, Verdict
 from minispec.auto.loop import coupled
 from minispec.auto.planner import Planner, Request
-from minispec.auto.timings import MOST_ROWS, GivenTimings
+from minispec.auto.timings import MOST_ROWS
 from minispec.auto.tree import Tree
 from minispec.decode import plain
 from minispec.model.cache import Reader

@@ -11,7 +11,7 @@ from minispec.sampling import Logits, Sampling, noise_for
 # so its scores are multiplied by this before their softmax is taken.
 SHARPNESS = {"draft": 1.0, "self": 4.0}
 USUALLY_RIGHT = {"draft": 0.7, "self": 0.94}  # how often a model's best token is the target's, before any evidence
-PRIOR = 4.0  # a first estimate weighs as much as this many accepted guesses
+PRIOR = 10.0  # a first estimate weighs as much as this many accepted guesses
 MEMORY = 0.97  # the share of the evidence that outlasts a round
 
 

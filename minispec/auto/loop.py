@@ -67,7 +67,10 @@ def coupled(
 def _check(target: Reader, tree: Tree, length: int, sampling: Sampling, seed: int) -> tuple[list[int], list[int]]:
     """Score the tree in one pass, draw down it, and keep the surviving path in the cache."""
     logits = tree.score(target)
-    path, tokens = tree.walk(lambda row, depth: draw(logits[row], sampling, seed, length + depth))
-    root = length - 1
-    target.keep(root, [root + row for row in path])
+    if sampling.temperature == 0:  # all rows at once, so that a GPU is waited for once
+        best = logits.argmax(axis=1).tolist()
+        path, tokens = tree.walk(lambda row, depth: best[row])
+    else:
+        path, tokens = tree.walk(lambda row, depth: draw(logits[row], sampling, seed, length + depth))
+    target.keep(length - 1, [length - 1 + row for row in path])
     return path, tokens

@@ -9,7 +9,7 @@ from statistics import median_low
 
 MOST_ROWS = 16  # in a pass over guesses
 FREE_ROWS = 4  # until they are timed, so many rows are assumed to cost what one does
-LIFETIMES = (16, 64, 256)  # tokens after which a cost is forgotten, if it was timed once, twice, or more often
+LIFETIMES = (16, 128, 256)  # tokens after which a cost is forgotten, if it was timed once, twice, or more often
 
 
 class Timings:
@@ -41,7 +41,7 @@ class Timings:
         most, costs = max(timed), [0.0]
         for rows in range(1, min(most + FREE_ROWS, MOST_ROWS) + 1):
             if rows > most:  # midway between free rows and rows that cost in full, and no less than rows have so far
-                midway = costs[most] * max(1, rows / max(most, FREE_ROWS)) ** 0.5
+                midway = costs[most] * max(1, rows / max(most + 1, FREE_ROWS)) ** 0.5
                 costs.append(max(midway, costs[-1] + (costs[most] - costs[1]) / max(1, most - 1)))
             else:  # more rows never cost less, and no row costs less in a smaller pass
                 above = min(size for size in timed if size >= rows)
@@ -50,8 +50,9 @@ class Timings:
         return costs[1:]
 
     def cheapest_row(self, model: str) -> float:
-        """What prefill costs a token."""
-        return min(cost / max(rows, FREE_ROWS) for rows, cost in self._known(model).items())
+        """What a draft's prefill costs a token. That is mostly arithmetic, so it goes by the draft's size."""
+        by_size = self.sizes[model] * self.passes("target")[0] / FREE_ROWS
+        return min(by_size, *(cost / rows for rows, cost in self._known(model).items()))
 
     def _known(self, model: str) -> dict[int, float]:
         """The least of a size's last timings, as a stall only ever adds. The plain step's is always kept."""
@@ -62,20 +63,3 @@ class Timings:
             if self.tokens < expiry or (model, rows) == ("target", 1)
         }
         return known or {1: 1.0 if model == "target" else self.sizes[model] * self.passes("target")[0]}
-
-
-class GivenTimings(Timings):
-    """Costs that are given and not learnt, so that a test or the audit can have the planner guess on any machine."""
-
-    def __init__(self, passes: dict[str, list[float]], unit_seconds: float = 1.0) -> None:
-        super().__init__({model: costs[0] for model, costs in passes.items()})
-        self._passes, self.unit_seconds, self.tokens = passes, unit_seconds, LIFETIMES[-1]
-
-    def knows_a_plain_step(self) -> bool:
-        return True
-
-    def passes(self, model: str) -> list[float]:
-        return self._passes[model]
-
-    def record(self, model: str, rows: int, seconds: float) -> None:
-        """It learns nothing."""

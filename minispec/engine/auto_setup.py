@@ -7,24 +7,27 @@ from minispec.auto.window import Window
 from minispec.engine.translated_draft import TranslatedDrafter
 from minispec.model.cache import Reader
 from minispec.model.self_draft import SelfDraft
+from minispec.ops.cuda.graphs import SIZES
 from minispec.sampling import Logits
 
 REPAID_AFTER = 24  # tokens: an engine that has been asked for fewer loses more by loading a draft than it gains
+SECOND_REPAID_AFTER = 256  # the same for the self-draft beside a small draft, to which it adds less
 TOO_DEAR = 0.7  # a draft with this share of the target's bytes costs as much as its guesses are worth
 
 
-def worth_loading(model: str, timings: Timings, tokens: int) -> bool:
-    return timings.sizes.get(model, np.inf) < TOO_DEAR and timings.tokens + tokens >= REPAID_AFTER
+def worth_loading(model: str, timings: Timings, tokens: int, beside_another: bool = False) -> bool:
+    repaid = timings.tokens + tokens >= (SECOND_REPAID_AFTER if beside_another else REPAID_AFTER)
+    return repaid and timings.sizes.get(model, np.inf) < TOO_DEAR
 
 
 def capture_passes(target: Reader, draft: Reader | None, self_draft: SelfDraft | None) -> None:
     """On a GPU, capturing a new shape of pass takes longer than the pass, and in a round would mislead the planner."""
-    trees = [(rows, rows) for rows in range(1, MOST_ROWS + 1)]
+    trees = [(rows, rows) for rows in SIZES if rows <= MOST_ROWS]
     target.warm_up(trees)
     if self_draft is not None:
         target.warm_up(trees, self_draft.model)
     if draft is not None:
-        draft.warm_up((rows, 1) for rows in range(1, MOST_ROWS + 2))
+        draft.warm_up((rows, 1) for rows in SIZES if rows <= 2 * MOST_ROWS)
 
 
 class Translated:

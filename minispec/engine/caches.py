@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from minispec.engine.workspace import Workspace
-from minispec.model.cache import Reader, shared_prefix
+from minispec.model.cache import shared_prefix
 
 MOST_KEPT = 4
 MOST_CONTEXTS = 2  # together they hold no more tokens than this many full contexts
@@ -44,7 +44,7 @@ class Caches:
             taken = self.idle[0] if len(self.idle) == MOST_KEPT else Cached(self._new_workspace())
         self.idle = [cached for cached in self.idle if cached is not taken]
         if best.shared(prompt) > taken.shared(prompt):
-            _copy(best.workspace.target, taken.workspace.target, best.shared(prompt))
+            taken.workspace.target.copy_from(best.workspace.target, best.shared(prompt))
         taken.prompt_length = len(prompt)
         return taken
 
@@ -54,14 +54,3 @@ class Caches:
         self.idle.append(cached)
         while len(self.idle) > MOST_KEPT or sum(idle.size for idle in self.idle) > MOST_CONTEXTS * target.context:
             del self.idle[0]
-
-
-def _copy(source: Reader, destination: Reader, length: int) -> None:
-    """Give one cache the first `length` tokens of another, which is far quicker than reading them."""
-    for reader in (source, destination):
-        reader.reserve(length)
-    for theirs, ours in zip(source._layers, destination._layers, strict=True):
-        for filled, empty in zip(theirs, ours, strict=True):
-            corner = tuple(slice(min(sizes)) for sizes in zip(filled.shape, empty.shape, strict=True))
-            empty[corner] = filled[corner]
-    destination.tokens[:] = source.tokens[:length]

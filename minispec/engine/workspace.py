@@ -92,9 +92,16 @@ class Workspace:
 
         `written` is the prompt before it was encoded, which a draft with another tokenizer encodes for itself.
         """
-        sampling, method = sampling_of(options), drafter_of(options)
         # Growing the cache midway would copy it, and make a tuned backend record its passes anew.
         self.target.reserve(min(end, len(prompt) + RESERVED_TOKENS))
+        rounds = self._chosen_loop(prompt, options, seed, end, written)
+        self.target.new_prompt = True
+        return rounds
+
+    def _chosen_loop(
+        self, prompt: list[int], options: Options, seed: int, end: int, written: Prompt | None
+    ) -> Iterator[Round]:
+        sampling, method = sampling_of(options), drafter_of(options)
         if method == PLAIN:
             return plain(self.target, prompt, sampling, seed)
         if method == AUTO:
@@ -114,7 +121,7 @@ class Workspace:
     ) -> Iterator[Round]:
         pair, tokens = self.pair, end - len(prompt)
         window = self._window(prompt, options, written) if worth_loading("draft", self.timings, tokens) else None
-        has_self_draft = worth_loading("self", self.timings, tokens) and pair.self_draft_fits
+        has_self_draft = worth_loading("self", self.timings, tokens, window is not None) and pair.self_draft_fits
         self_draft = self.self_draft if has_self_draft else None
         draft = window.draft if window and isinstance(window.draft, Reader) else None
         if draft is not None:

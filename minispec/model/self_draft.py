@@ -6,11 +6,12 @@ and values behind the target's, to the slots that the target's next pass overwri
 
 from dataclasses import replace
 from functools import cache
+from typing import Any
 
 import numpy as np
 
 from minispec.model.cache import Reader, shared_prefix
-from minispec.model.transformer import Transformer
+from minispec.model.transformer import Layer, Transformer
 from minispec.ops.matrix import Matrix
 from minispec.sampling import Logits
 
@@ -26,8 +27,11 @@ def rounded_copy(model: Transformer) -> Transformer:
             return round_once(matrix)
         return round_once(matrix.whole).part(matrix.first, matrix.outputs)
 
-    layers = [replace(layer, **{name: rounded(getattr(layer, name)) for name in PROJECTIONS}) for layer in model.layers]
-    return replace(model, layers=layers, output=rounded(model.output))
+    def rounded_layer(layer: Layer) -> Layer:
+        matrices: dict[str, Any] = {name: rounded(getattr(layer, name)) for name in PROJECTIONS}
+        return replace(layer, **matrices)
+
+    return replace(model, layers=[rounded_layer(layer) for layer in model.layers], output=rounded(model.output))
 
 
 class SelfDraft:

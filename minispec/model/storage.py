@@ -13,6 +13,7 @@ from minispec.ops.arrays import KV, Rows
 from minispec.ops.backend import Forward
 from minispec.sampling import Logits
 
+LONG_PASS = 32  # after so many unscored rows, more of the prompt may follow
 GROWTH = 256  # the cache grows by whole steps of this many slots
 
 
@@ -21,6 +22,7 @@ class Storage:
         self.model = model
         self.tokens: list[int] = []
         self.passes = 0  # made so far
+        self.new_prompt = False  # whether the next pass prefills a prompt, or what the cache lacks of one
         self._can_fuse = can_fuse(model)
         self._empty(self._should_fuse())
 
@@ -39,7 +41,7 @@ class Storage:
         self.passes += 1
         logits = self._compiled[id(model)][1](rows, self._layers, n)
         # Looking would make every step wait for a GPU, so there only a prefill is checked.
-        prefill = rows.slots[0] == 0 or len(rows.tokens) > n + 1
+        prefill, self.new_prompt = self.new_prompt or rows.slots[0] == 0, len(rows.tokens) > n + LONG_PASS
         if (prefill or isinstance(logits, np.ndarray)) and not bool(np.isfinite(logits[:, 0]).all()):
             raise MinispecError("the model gave NaN or infinite logits: its weights are damaged, or an edit overflows")
         return logits
@@ -52,6 +54,16 @@ class Storage:
     def move(self, start: int, slots: list[int]) -> None:
         if slots != list(range(start, start + len(slots))):
             self._ops.move(self._layers, slots, start)
+
+    def copy_from(self, source: "Storage", length: int) -> None:
+        """Take the first `length` tokens of another cache, which is far quicker than reading them."""
+        source.reserve(length)
+        self.reserve(length)
+        for theirs, ours in zip(source._layers, self._layers, strict=True):
+            for filled, empty in zip(theirs, ours, strict=True):
+                corner = tuple(slice(min(sizes)) for sizes in zip(filled.shape, empty.shape, strict=True))
+                empty[corner] = filled[corner]
+        self.tokens[:] = source.tokens[:length]
 
     def warm_up(self, shapes: Iterable[tuple[int, int]], model: Transformer | None = None) -> None:
         """Run a pass of each (rows, n) that this cache hasn't met, so that no timed pass has to be captured."""

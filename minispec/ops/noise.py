@@ -22,7 +22,7 @@ def prepared(make: Maker, seed: int, position: int, like: Any) -> Any:
         return _on_host(make, seed, position, size)
     for later in range(position, position + AHEAD):
         _started(make, seed, later, size)
-    uploaded = _uploaded(make, seed, position, size, type(like))
+    uploaded = _uploaded(make, seed, position, size, type(like).__module__)
     if not uploaded:
         uploaded.append(np.asarray(_started(make, seed, position, size).result(), like=like))
     return uploaded[0]
@@ -39,7 +39,7 @@ def _started(make: Maker, seed: int, position: int, size: int) -> Future[np.ndar
 
 
 @lru_cache(maxsize=2 * AHEAD)
-def _uploaded(make: Maker, seed: int, position: int, size: int, kind: type) -> list[Any]:
+def _uploaded(make: Maker, seed: int, position: int, size: int, library: str) -> list[Any]:
     """A place for the device's copy, empty at first."""
     return []
 

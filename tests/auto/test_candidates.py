@@ -36,7 +36,7 @@ def test_a_small_tree_takes_a_likely_runner_up_before_an_unlikely_continuation()
 
 def test_a_model_that_keeps_missing_is_believed_less():
     acceptance = Acceptance()
-    for _ in range(20):
+    for _ in range(70):
         found = Candidates([0], 8, set(), acceptance)
         found.grow(found.root, "draft", {1: 9.0, 2: 0.0})
         found.learn(found.root, [5])

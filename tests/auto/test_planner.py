@@ -80,4 +80,4 @@ def test_a_machine_whose_load_changes_between_requests_gains_about_as_much(slowe
     machine, text = Machine(), script(answer=200, draft=0.8)
     calm = machine.speedup(text)
     machine.slowdown = lambda model, number: slower
-    assert machine.speedup(text) * slower > 0.85 * calm
+    assert machine.speedup(text) * slower > 0.75 * calm

@@ -12,6 +12,7 @@ from time import perf_counter
 from typing import Protocol
 
 from minispec.common.errors import MinispecError
+from minispec.engine.auto_setup import SECOND_REPAID_AFTER
 from minispec.engine.generation import Generation, Step
 from minispec.engine.methods import AUTO, SELF, takes_k
 from minispec.engine.options import Options, drafter_of
@@ -22,7 +23,7 @@ from minispec.lab.results import Run, Trial
 from minispec.model.cache import Reader
 from minispec.sampling import Logits
 
-AUTO_WARM_UP = 8  # rounds; auto times a few plain steps before it guesses at all
+AUTO_WARM_UP = 8  # rounds; auto times a plain step before it guesses at all
 
 
 class Method(Protocol):
@@ -114,6 +115,8 @@ def warm_up(methods: dict[str, OurMethod], entries: Iterable[Entry], strict: boo
     for name, method in list(methods.items()):
         rounds = AUTO_WARM_UP if drafter_of(method.options) == AUTO else 1
         try:
+            if drafter_of(method.options) == AUTO:  # as in an engine that has been in use, all its drafts are loaded
+                method.workspace.timings.tokens += SECOND_REPAID_AFTER
             list(islice(Generation(method.workspace, "Hello", method.options), 1 + rounds))
         except MinispecError as error:
             if method.options.drafter != SELF or strict:

@@ -51,7 +51,7 @@ ROUNDER = 1.5 * 2**23  # adding it leaves the nearest whole number in a float's 
 
 
 def _pieces() -> list[tuple[int, int, int, int, int]]:
-    """Each run of bits in a chunk: which weight it belongs to and from what bit, its vector and bit there, its width."""
+    """Each run of bits in a chunk: its weight and first bit there, its stored vector and bit there, and its width."""
     pieces = [(weight, 0, weight, 0, BITS) for weight in range(BITS)]
     spare = 8 - BITS
     places = [(BITS + i // BITS, i % BITS, i // spare, BITS + i % spare) for i in range(spare * BITS)]

@@ -12,16 +12,14 @@ from scripts import simulate_gpu
 from scripts.simulate_gpu import ALPHA, CAPTURE, CARDS, TOKENS, WAIT, draft_logits, request, speedups
 
 BOUNDS = {"slow": 2.3, "medium": 1.9, "fast": 1.2}
-MISSED = pytest.mark.xfail(strict=True, reason="the planner doesn't reach this bound yet")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("card", [pytest.param("slow", marks=MISSED), pytest.param("medium", marks=MISSED), "fast"])
+@pytest.mark.parametrize("card", BOUNDS)
 def test_auto_reaches_each_cards_bound(card):
     assert speedups(CARDS[card])[0] >= BOUNDS[card]
 
 
-@pytest.mark.xfail(strict=True, reason="once its long pass is forgotten, the draft's prefill looks too dear")
 def test_an_engines_second_request_gains_too(monkeypatch):
     card, timings = CARDS["medium"], Timings({"draft": 0.04})
     monkeypatch.setattr(simulate_gpu, "Timings", lambda sizes: timings)
@@ -54,7 +52,7 @@ def test_auto_learns_a_steps_cost_from_whole_passes_with_their_waits(monkeypatch
     card, timings = CARDS["medium"], Timings({"draft": 0.04})
     monkeypatch.setattr(simulate_gpu, "Timings", lambda sizes: timings)
     request(card, "auto")
-    for model, step in card._asdict().items():
+    for model, step in {"target": card.target, "draft": card.draft}.items():
         assert timings.passes(model)[0] * timings.unit_seconds == pytest.approx(step + WAIT, rel=0.05)
 
 
