@@ -10,9 +10,9 @@ import ml_dtypes
 import numpy as np
 from safetensors.numpy import save_file
 
-from minispec.audit.given_timings import GivenTimings
 from minispec.auto.timings import MOST_ROWS
 from minispec.engine.generation import Workspace
+from minispec.engine.given_timings import GivenTimings
 from minispec.engine.pair import names
 from minispec.model.checkpoint import tensor_shapes
 from minispec.model.config import Config, read_config

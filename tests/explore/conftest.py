@@ -2,8 +2,8 @@ import shutil
 
 import pytest
 
-from minispec.audit.given_timings import GivenTimings
 from minispec.auto.timings import MOST_ROWS
+from minispec.engine.given_timings import GivenTimings
 from minispec.engine.options import Options
 from minispec.engine.pair import Pair, names
 from minispec.explore.record import record

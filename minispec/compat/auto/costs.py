@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from minispec.audit.given_timings import GivenTimings
+from minispec.engine.given_timings import GivenTimings
 from minispec.model.cache import Reader
 from minispec.model.timing import first_layers, pass_seconds
 from minispec.model.transformer import Transformer
