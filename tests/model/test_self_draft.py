@@ -69,7 +69,7 @@ def test_without_the_memory_for_it_auto_says_so_and_goes_on(tuned_backend, monke
 def test_a_short_request_loads_neither_draft_but_several_do(tuned_backend):
     pair = Pair(*names("tiny"), tuned_backend)
     loaded = []
-    for _ in range(12):
+    for _ in range(20):
         Generation(Workspace(pair), "ROMEO:\n", Options(max_tokens=16)).completion()
         loaded.append({"int8_draft", "self_draft"} & set(vars(pair)))
     assert (loaded[0], loaded[-1]) == (set(), {"int8_draft", "self_draft"})

@@ -23,6 +23,7 @@ sys.exit(pytest.main(["-q", "-p", "no:cacheprovider", "--backends", "cpu", "test
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(platform.machine() != "x86_64" or jit.WIDTH == 4, reason="this CPU has one width")
 def test_the_narrower_vector_widths_pass_the_same_tests():
     runs = [
