@@ -7,6 +7,7 @@ EXTRA ?= $(shell nvidia-smi 2>/dev/null | sed -nE 's/.*CUDA[A-Z ]* Version: *12\
 # Whoever has CuPy 14 keeps it: a second build would overwrite the first.
 HAS_CUPY := -c "import cupy, sys; sys.exit(int(cupy.__version__.split('.')[0]) < 14)" 2>/dev/null
 SANITIZER ?= compute-sanitizer
+PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile
 
 # CuPy's builds for CUDA 12 and 13 overwrite each other, so check-cuda keeps its own environment.
 CHECK := $(VENV)/check-cuda
@@ -23,10 +24,10 @@ demo: $(VENV)/.installed-base
 	$(BIN)/python -m minispec.demo $(ARGS)
 
 test: $(VENV)/.installed-test
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest $(PARALLEL) $(ARGS)
 
 test-slow: $(VENV)/.installed-test
-	$(BIN)/python -m pytest -m slow $(ARGS)
+	$(BIN)/python -m pytest $(PARALLEL) -m slow $(ARGS)
 
 test-models: $(VENV)/.installed-test $(VENV)/.installed-oracles
 	$(BIN)/python -m pytest -m models $(ARGS)
