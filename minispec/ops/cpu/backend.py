@@ -191,4 +191,5 @@ def _tables(dtype: np.dtype) -> tuple[np.ndarray, np.ndarray | None]:
     """Where each column lies in a panel, and the float32 value of every bit pattern of a 2-byte type."""
     if dtype.itemsize == 4:
         return lanes(dtype.name), None
-    return lanes(dtype.name), np.arange(2**16, dtype=np.uint16).view(dtype).astype(np.float32)
+    with np.errstate(invalid="ignore"):  # some patterns are NaNs, which Arm reports
+        return lanes(dtype.name), np.arange(2**16, dtype=np.uint16).view(dtype).astype(np.float32)
