@@ -26,6 +26,7 @@ from minispec.ops.cpu.vectors import (
     INTS,
     ITEM_BYTES,
     L1,
+    L2,
     SHORTS,
     Value,
     at,
@@ -43,7 +44,7 @@ CHUNKS, CHUNK_BYTES = GROUP // 16, BITS * VECTOR
 GROUP_BYTES = CHUNKS * CHUNK_BYTES + VECTOR
 ROW_GROUP_BYTES = GROUP + 8
 MOST_ROWS = 16  # whose sums are kept on the stack at once
-AHEAD = 4096  # bytes of weights that are prefetched
+NEAR, FAR = 1024, 8192  # bytes ahead that weights are prefetched, into L1 and L2; tile.py says why in two stages
 
 BYTES = ir.VectorType(I8, VECTOR)
 EACH_BYTE = 0x01010101
@@ -85,9 +86,9 @@ def _pack(b: ir.IRBuilder, halves: list[list[Value]], chunk: Value) -> None:
         b.store(value, at(b, chunk, I64(i * VECTOR), INTS), align=1)
 
 
-def _dot(b: ir.IRBuilder, weights: list[Value], inputs: list[Value]) -> Value:
-    """In each lane, the sum of the products of its bytes: unsigned weights, and signed inputs."""
-    total, pairs = ints(0), list(zip(weights, inputs, strict=True))
+def _dot(b: ir.IRBuilder, weights: list[Value], inputs: list[Value], total: Value) -> Value:
+    """To each lane of `total`, add the products of its bytes: unsigned weights, and signed inputs."""
+    pairs = list(zip(weights, inputs, strict=True))
     if ("+avx512vnni" if WIDTH == 16 else "+avxvnni") in FEATURES:
         for w, x in pairs:
             total = call(b, f"llvm.x86.avx512.vpdpbusd.{8 * VECTOR}", INTS, total, w, x)
@@ -130,7 +131,8 @@ def _emit_chunk(b: ir.IRBuilder, number: int, group: Value, x: Value, sums: Valu
     rows, _, x_stride, _, _, out, out_stride = args
     chunk = b.add(group, I64(number * CHUNK_BYTES))
     for line in range(0, CHUNK_BYTES + VECTOR // CHUNKS, 64):
-        prefetch(b, chunk, I64(AHEAD + line), L1)
+        prefetch(b, chunk, I64(NEAR + line), L1)
+        prefetch(b, chunk, I64(FAR + line), L2)
     weights = _unpack(b, chunk)
     with cgutils.for_range(b, rows) as loop:
         row = b.add(x, b.mul(loop.index, x_stride))
@@ -138,7 +140,7 @@ def _emit_chunk(b: ir.IRBuilder, number: int, group: Value, x: Value, sums: Valu
         for half in (0, 1):
             kept = b.gep(sums, [b.add(b.mul(loop.index, I64(2)), I64(half))])
             before = b.load(kept) if number else spread(b, row, I64(GROUP + 4), INTS)
-            total = b.add(before, _dot(b, weights[half], inputs))
+            total = _dot(b, weights[half], inputs, before)
             if number < CHUNKS - 1:
                 b.store(total, kept)
                 continue
@@ -171,7 +173,7 @@ def _scales(b: ir.IRBuilder, kind: str, source: Value) -> list[Value]:
     ends = [{sign: cgutils.alloca_once_value(b, floats(0)) for sign in "<>"} for _ in range(2)]
     with cgutils.for_range(b, I64(GROUP)) as loop:
         offset = b.mul(loop.index, I64(step))
-        prefetch(b, source, b.add(offset, I64(2 * AHEAD)), L1)
+        prefetch(b, source, b.add(offset, I64(FAR)), L1)
         for weight, end in zip(widen(b, kind, source, offset), ends, strict=True):
             for sign, furthest in end.items():
                 b.store(b.select(b.fcmp_ordered(sign, b.load(furthest), weight), b.load(furthest), weight), furthest)
