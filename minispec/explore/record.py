@@ -13,7 +13,7 @@ import numpy as np
 from minispec.audit.wrong import accept_everything, resample_from_p
 from minispec.auto.loop import TreeRound, coupled
 from minispec.decode import Round, plain, speculative
-from minispec.engine.auto_setup import REPAID_AFTER
+from minispec.engine.auto_setup import SECOND_REPAID_AFTER
 from minispec.engine.generation import Generation, Step
 from minispec.engine.options import Options
 from minispec.engine.workspace import Workspace
@@ -29,7 +29,7 @@ Json = dict[str, Any]
 
 BARS = 6  # for each position
 PROMPT_SHOWN = 2000  # characters
-WARM_UP_TOKENS = {"plain": 4, "fixed": 8, "auto": REPAID_AFTER}  # for fewer, auto would leave its drafts unused
+WARM_UP_TOKENS = {"plain": 4, "fixed": 8, "auto": 24}  # auto learns what its passes cost
 QUOTED: tuple[Callable[..., Any], ...] = (
     *(plain, speculative, verify, residual, Reader.score, Reader.roll_back),
     *(resample_from_p, accept_everything, tokens_per_round, speedup, coupled),
@@ -40,6 +40,7 @@ def record(subject: Subject) -> Json:
     pair, options = subject.pair, subject.fixed_k
     workspace, speller = Workspace(pair), Speller(pair.tokenizer.pieces)
     methods = {"plain": subject.plain, "fixed": options, "auto": subject.auto}
+    workspace.timings.tokens += SECOND_REPAID_AFTER  # as in an engine that has been in use, auto loads all its drafts
     for name, method in methods.items():  # so that no run pays for being the first
         brief = replace(method, max_tokens=min(method.max_tokens, WARM_UP_TOKENS[name]))
         Generation(workspace, subject.prompt, brief).completion()

@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 
 import minispec
+from minispec.engine.pair import Pair, names
 from minispec.explore.bars import likeliest
-from minispec.explore.record import Speller
+from minispec.explore.record import Speller, record
 from minispec.explore.render import recording_in, render
+from minispec.explore.subject import PROSE, Subject
 from minispec.explore.timeline import Pass, RoundCosts, Timing, round_costs
 from minispec.model.storage import Storage
 
@@ -95,3 +97,9 @@ def test_the_committed_page_is_up_to_date():
     assert len(page.encode()) < 2_000_000
     up_to_date = render(recording_in(page)) == page  # a diff of the two would take long and say little
     assert up_to_date, "the page's sources have changed: run python -m scripts.draw_docs page"
+
+
+def test_auto_is_recorded_with_both_drafts_however_short_the_text():
+    pair = Pair(*names("tiny"), "cpu")
+    record(Subject(pair, None, minispec.Options(max_tokens=8, seed=0), PROSE))
+    assert {"int8_draft", "self_draft"} <= set(vars(pair))
