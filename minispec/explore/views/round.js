@@ -16,10 +16,11 @@ function roundView() {
   const steps = roundSteps(recording.runs.fixed);
   const isRejection = (/** @type {RoundStep} */ step) =>
     step.kind === "judge" && step.round.tokens[step.position].origin === "resampled";
-  // Open on a round that accepts and then rejects, if there is one.
+  // Open on a round that accepts and then rejects, if there is one. A likely guess has bars that can be seen.
   const openings = steps.filter((step) => step.kind === "draft");
-  const mixed = openings.find(({ round }) => round.tokens.length > 2 && round.tokens.at(-1)?.origin === "resampled");
-  let at = steps.indexOf(mixed ?? openings[0] ?? steps[0]);
+  const mixed = openings.filter(({ round }) => round.tokens.length > 2 && round.tokens.at(-1)?.origin === "resampled");
+  const clear = mixed.find(({ round }) => (round.guesses[round.tokens.length - 1]?.[1] ?? 0) > 0.2);
+  let at = steps.indexOf(clear ?? mixed[0] ?? openings[0] ?? steps[0]);
 
   const markRound = pickableText(byId("round-text"), recording.runs.fixed, pick);
 
