@@ -1,3 +1,4 @@
+import gc
 import re
 import signal
 
@@ -28,6 +29,9 @@ ENDLESS = {
 def impatient(monkeypatch):
     monkeypatch.setattr(watchdog, "LIMIT", 0.15)
     monkeypatch.setattr(watchdog, "TICK", 0.01)
+    gc.disable()  # a full collection of the test process could take up so short a limit
+    yield
+    gc.enable()
 
 
 @pytest.mark.parametrize("where", ENDLESS)
