@@ -72,5 +72,6 @@ def _check(target: Reader, tree: Tree, length: int, sampling: Sampling, seed: in
         path, tokens = tree.walk(lambda row, depth: best[row])
     else:
         path, tokens = tree.walk(lambda row, depth: draw(logits[row], sampling, seed, length + depth))
-    target.keep(length - 1, [length - 1 + row for row in path])
+    root = length - 1
+    target.keep(root, [root + row for row in path])
     return path, tokens

@@ -20,6 +20,11 @@ def worth_loading(model: str, timings: Timings, tokens: int, beside_another: boo
     return repaid and timings.sizes.get(model, np.inf) < TOO_DEAR
 
 
+def count_as_well_used(timings: Timings) -> None:
+    """For a run that is timed or recorded: `auto` then loads its drafts however short the request is."""
+    timings.tokens += SECOND_REPAID_AFTER
+
+
 def capture_passes(target: Reader, draft: Reader | None, self_draft: SelfDraft | None) -> None:
     """On a GPU, capturing a new shape of pass takes longer than the pass, and in a round would mislead the planner."""
     trees = [(rows, rows) for rows in SIZES if rows <= MOST_ROWS]

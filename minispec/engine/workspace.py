@@ -95,7 +95,7 @@ class Workspace:
         # Growing the cache midway would copy it, and make a tuned backend record its passes anew.
         self.target.reserve(min(end, len(prompt) + RESERVED_TOKENS))
         rounds = self._chosen_loop(prompt, options, seed, end, written)
-        self.target.new_prompt = True
+        self.target.new_prompt = True  # only now, as setting up may have run passes of its own
         return rounds
 
     def _chosen_loop(

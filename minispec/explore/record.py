@@ -13,7 +13,7 @@ import numpy as np
 from minispec.audit.wrong import accept_everything, resample_from_p
 from minispec.auto.loop import TreeRound, coupled
 from minispec.decode import Round, plain, speculative
-from minispec.engine.auto_setup import SECOND_REPAID_AFTER
+from minispec.engine.auto_setup import count_as_well_used
 from minispec.engine.generation import Generation, Step
 from minispec.engine.options import Options
 from minispec.engine.workspace import Workspace
@@ -40,7 +40,7 @@ def record(subject: Subject) -> Json:
     pair, options = subject.pair, subject.fixed_k
     workspace, speller = Workspace(pair), Speller(pair.tokenizer.pieces)
     methods = {"plain": subject.plain, "fixed": options, "auto": subject.auto}
-    workspace.timings.tokens += SECOND_REPAID_AFTER  # as in an engine that has been in use, auto loads all its drafts
+    count_as_well_used(workspace.timings)
     for name, method in methods.items():  # so that no run pays for being the first
         brief = replace(method, max_tokens=min(method.max_tokens, WARM_UP_TOKENS[name]))
         Generation(workspace, subject.prompt, brief).completion()

@@ -41,7 +41,8 @@ class Storage:
         self.passes += 1
         logits = self._compiled[id(model)][1](rows, self._layers, n)
         # Looking would make every step wait for a GPU, so there only a prefill is checked.
-        prefill, self.new_prompt = self.new_prompt or rows.slots[0] == 0, len(rows.tokens) > n + LONG_PASS
+        prefill = self.new_prompt or rows.slots[0] == 0
+        self.new_prompt = len(rows.tokens) > n + LONG_PASS
         if (prefill or isinstance(logits, np.ndarray)) and not bool(np.isfinite(logits[:, 0]).all()):
             raise MinispecError("the model gave NaN or infinite logits: its weights are damaged, or an edit overflows")
         return logits
@@ -60,9 +61,7 @@ class Storage:
         source.reserve(length)
         self.reserve(length)
         for theirs, ours in zip(source._layers, self._layers, strict=True):
-            for filled, empty in zip(theirs, ours, strict=True):
-                corner = tuple(slice(min(sizes)) for sizes in zip(filled.shape, empty.shape, strict=True))
-                empty[corner] = filled[corner]
+            _filled_from(theirs, ours)
         self.tokens[:] = source.tokens[:length]
 
     def warm_up(self, shapes: Iterable[tuple[int, int]], model: Transformer | None = None) -> None:
@@ -113,9 +112,10 @@ class Storage:
 
 
 def _filled_from(old: KV, new: KV) -> KV:
-    """Whichever axis a backend counts its slots along, the old array is a corner of the new."""
-    for small, large in zip(old, new, strict=True):
-        large[tuple(slice(size) for size in small.shape)] = small
+    """Whichever axis a backend counts its slots along, the smaller array is a corner of the larger."""
+    for source, destination in zip(old, new, strict=True):
+        corner = tuple(slice(min(sizes)) for sizes in zip(source.shape, destination.shape, strict=True))
+        destination[corner] = source[corner]
     return new
 
 

@@ -12,7 +12,7 @@ from time import perf_counter
 from typing import Protocol
 
 from minispec.common.errors import MinispecError
-from minispec.engine.auto_setup import SECOND_REPAID_AFTER
+from minispec.engine.auto_setup import count_as_well_used
 from minispec.engine.generation import Generation, Step
 from minispec.engine.methods import AUTO, SELF, takes_k
 from minispec.engine.options import Options, drafter_of
@@ -113,10 +113,11 @@ def warm_up(methods: dict[str, OurMethod], entries: Iterable[Entry], strict: boo
     first.workspace.target.reserve(min(longest + options.max_tokens + 32, pair.config.context))
     left_out = []
     for name, method in list(methods.items()):
-        rounds = AUTO_WARM_UP if drafter_of(method.options) == AUTO else 1
+        rounds = 1
+        if drafter_of(method.options) == AUTO:
+            rounds = AUTO_WARM_UP
+            count_as_well_used(method.workspace.timings)
         try:
-            if drafter_of(method.options) == AUTO:  # as in an engine that has been in use, all its drafts are loaded
-                method.workspace.timings.tokens += SECOND_REPAID_AFTER
             list(islice(Generation(method.workspace, "Hello", method.options), 1 + rounds))
         except MinispecError as error:
             if method.options.drafter != SELF or strict:
