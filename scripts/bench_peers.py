@@ -28,6 +28,7 @@ from minispec.cli.bench import time_and_print
 from minispec.cli.flags import Json, ModelFlags, check_entries, command
 from minispec.cli.terminal import new_app, note, run
 from minispec.common.errors import MinispecError
+from minispec.common.machine import usable_cpus
 from minispec.engine.options import Options
 from minispec.engine.pair import Pair
 from minispec.engine.prompt_file import Entry, read_prompts
@@ -35,7 +36,6 @@ from minispec.lab.measure.bench import chosen_methods
 from minispec.lab.measure.harness import Method, OurMethod, timed_workspace, warm_up
 from minispec.lab.results import Run
 from minispec.model.hub import locate
-from minispec.ops.choose import default_threads
 
 # From a prompt's ids and a number of tokens: the tokens, the seconds to the first, and the seconds after it.
 Complete = Callable[[list[int], int], tuple[list[int], float, float]]
@@ -77,7 +77,7 @@ class PeerFlags:
         self, name: str, stack: ExitStack, pair: Pair, entries: Sequence[Entry], options: Options, threads: int | None
     ) -> Peer:
         """A peer that is loaded and warmed up. A server runs until `stack` is closed."""
-        threads = threads or default_threads()
+        threads = threads or usable_cpus()
         context = max(len(pair.encode(*entry.request(options))) for entry in entries) + options.max_tokens + 64
         program = str((self.llama / "llama-server").absolute())
         server = [program, "--threads", str(threads), "--ctx-size", str(context), "--model"]

@@ -1,26 +1,19 @@
 """Choosing a backend by name. Each is imported only when it is chosen."""
 
-import os
 from collections.abc import Callable
 
-import psutil
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from minispec.common.errors import MinispecError
+from minispec.common.machine import usable_cpus
 from minispec.ops.backend import Ops
 from minispec.ops.cuda import device
 
 
-def default_threads() -> int:
-    """One for each physical core that this process may use: two on a core only share its bandwidth."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(allowed, psutil.cpu_count(logical=False) or allowed)
-
-
 def choose(backend: str, threads: int | None, notify: Callable[[str], None]) -> Ops:
     if backend == "numpy":
-        if threads is not None:
-            threadpool_limits(threads, "blas")
+        for blas in ThreadpoolController().select(user_api="blas").lib_controllers:
+            blas.set_num_threads(threads or min(blas.num_threads, usable_cpus()))  # it knows no container's limit
         return Ops()
     if backend != "cpu":
         try:
@@ -31,7 +24,7 @@ def choose(backend: str, threads: int | None, notify: Callable[[str], None]) -> 
             notify(f"using the CPU: {reason}")
     from minispec.ops.cpu.backend import CpuOps
 
-    return CpuOps(threads or default_threads())
+    return CpuOps(threads or usable_cpus())
 
 
 def _gpu(backend: str) -> Ops:
