@@ -1,4 +1,4 @@
-"""How many CPUs and how much memory this process may really use.
+"""The machine: what it is, and how many CPUs and how much memory this process may really use.
 
 A container sees the whole host, and only its control group (cgroup) says what its share is. Groups are nested, and
 the limit of every group above a process binds it too. Version 2 of Linux's cgroups has one tree of folders, and
@@ -6,12 +6,34 @@ version 1 has a tree for each resource, with other names for the files.
 """
 
 import os
+import platform
 import sys
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import psutil
 
+import minispec
+
 MEMBERSHIP, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+
+
+def describe(backend: str, threads: int | None) -> dict[str, Any]:
+    """What a measurement was taken on."""
+    lines = _text(Path("/proc/cpuinfo")).splitlines()  # on Linux, `platform` knows only the architecture
+    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
+    return {
+        "cpu": next(names, platform.processor() or platform.machine()),
+        "cores": os.cpu_count(),
+        "memory_gb": round(psutil.virtual_memory().total / 2**30),
+        "system": f"{platform.system()} {platform.machine()}",
+        "backend": backend,
+        "threads": threads,  # None where a library or a GPU decides
+        "python": platform.python_version(),
+        "numpy": np.__version__,
+        "minispec": minispec.__version__,
+    }
 
 
 def usable_cpus() -> int:
