@@ -1,28 +1,39 @@
-"""Reading the files that users bring, with errors that name them."""
+"""Reading the files that users bring, with errors that name them, and writing ours without harm to theirs."""
 
+import io
 import json
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from io import TextIOWrapper
+import sys
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from minispec.common.errors import MinispecError
 
 LONGEST_PROMPT = 20_000_000  # characters: beyond any context, and little enough to hold in memory
+LARGEST_FILE = 64_000_000  # bytes of text or JSON
+DEEPEST = 64  # levels of lists and objects
+
+# The first bytes of files that turn up under another kind's name, and what to say of them.
+IMPOSTORS = {
+    rb"version https://git-lfs": "a Git LFS pointer, not the file itself; run `git lfs pull`",
+    rb"(?i)\s*<(!doctype html|html)": "a web page, not the file itself; download it again",
+    rb"Entry not found|Invalid username or password": "a server's error message; download it again",
+    rb"GGUF[\0-\x09]": "in llama.cpp's GGUF format; use the model's safetensors original",
+    rb"PK\x03\x04|\x80[\2-\5][\x8a\x95}c]": "a zip archive or a PyTorch pickle; renaming a file doesn't convert it",
+    rb"\x1f\x8b\x08": "compressed with gzip; unpack it",
+    rb"PAR1\x15": "in Parquet format; export it as JSON Lines",
+}
 
 
-@contextmanager
-def _reading(path: Path) -> Iterator[TextIOWrapper]:
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            yield file
-    except OSError as error:
-        raise MinispecError(f"can't read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise MinispecError(f"{path} isn't UTF-8 text; save it as UTF-8") from None
+def refuse_impostor(path: Path, start: bytes) -> None:
+    """An error if the `start` of this file shows that it isn't what its name says."""
+    for signature, what in IMPOSTORS.items():
+        if re.match(signature, start[:200]):
+            raise MinispecError(f"{path} is {what}")
 
 
 def file_names(folder: Path) -> set[str]:
@@ -34,33 +45,78 @@ def file_names(folder: Path) -> set[str]:
 
 
 def read_text(path: Path) -> str:
-    with _reading(path) as file:
-        return file.read()
+    try:
+        with path.open("rb") as file:
+            data = file.read(LARGEST_FILE + 1)
+    except OSError as error:
+        raise MinispecError(f"can't read {path}: {error.strerror}") from None
+    refuse_impostor(path, data)
+    if len(data) > LARGEST_FILE:
+        raise MinispecError(f"{path} is too large: the limit is {LARGEST_FILE // 10**6} MB")
+    return _decoded(data, str(path))
 
 
-def read_lines(path: Path) -> Iterator[tuple[int, str]]:
-    """Each line with its number."""
-    with _reading(path) as file:
-        file.reconfigure(errors="surrogateescape")  # so that a bad byte can be blamed on its line
-        for number, line in enumerate(iter(lambda: file.readline(LONGEST_PROMPT), ""), 1):
-            if len(line) == LONGEST_PROMPT:
-                raise MinispecError(f"{path}, line {number}: the prompt is too long for any model's context")
-            if re.search("[\0\udc80-\udcff]", line):
-                raise MinispecError(f"{path}, line {number}: not UTF-8 text; save the file as UTF-8")
-            yield number, line
+def read_stdin() -> str:
+    """All of standard input, as one prompt."""
+    return _prompt_from(_stdin().read(LARGEST_FILE + 1), 1)
+
+
+def stdin_lines() -> Iterator[str]:
+    """Each line of standard input as soon as it is whole, without its ending."""
+    for number, data in enumerate(iter(lambda: _stdin().readline(LARGEST_FILE + 1), b""), 1):
+        yield from _prompt_from(data, number).removesuffix("\n").split("\n")
+
+
+def _stdin() -> Any:
+    return sys.stdin.buffer if sys.stdin else io.BytesIO()  # None if the shell has closed it
+
+
+def _prompt_from(data: bytes, line: int) -> str:
+    if len(data) > LARGEST_FILE or len(text := _decoded(data, "standard input", line)) >= LONGEST_PROMPT:
+        raise MinispecError(f"the prompt on standard input is too long: the limit is {LONGEST_PROMPT:,} characters")
+    return text
+
+
+def _decoded(data: bytes, name: str, first_line: int = 1) -> str:
+    """UTF-8, with any line ending. UTF-16 can pass for it, but is given away by its zero bytes."""
+    text = io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", errors="surrogateescape").read()
+    if bad := re.search("[\0\udc80-\udcff]", text):
+        line = first_line + text.count("\n", 0, bad.start())
+        raise MinispecError(f"{name}, line {line}: not UTF-8 text; save it as UTF-8")
+    return text
 
 
 def read_json(path: Path, optional: bool = False) -> dict[str, Any]:
     """The JSON object in a file; an empty one if the file is `optional` and absent."""
-    if optional and not path.exists():
+    if optional and not os.path.lexists(path):
         return {}
+    text = read_text(path)
     try:
-        value = json.loads(read_text(path))
-    except (json.JSONDecodeError, RecursionError) as error:
+        value = json.loads(text)
+    except RecursionError:
+        raise too_deep(str(path)) from None
+    except ValueError as error:
         raise MinispecError(f"{path} is truncated or isn't JSON: {error}") from None
     if not isinstance(value, dict):
         raise MinispecError(f"{path} should hold a JSON object")
+    check_depth(value, str(path))
     return value
+
+
+def check_depth(value: object, name: str) -> None:
+    """Refuse what is nested so deep that a template, or any other recursive code, would overflow Python's stack."""
+    level = [value]
+    for _ in range(DEEPEST + 1):
+        nested = {id(item): item for item in level if not isinstance(item, str | int)}.values()
+        containers = [item for item in nested if isinstance(item, list | tuple | Mapping)]
+        if not containers:
+            return
+        level = [item for items in containers for item in (items.values() if hasattr(items, "values") else items)]
+    raise too_deep(name)
+
+
+def too_deep(name: str) -> MinispecError:
+    return MinispecError(f"{name} is nested too deep: the limit is {DEEPEST} levels")
 
 
 @contextmanager
@@ -84,3 +140,24 @@ def about_model(name: str, folder: Path | None = None) -> Iterator[None]:
     except MinispecError as error:
         cause = str(error) if folder is None else str(error).replace(f"{folder}{os.sep}", "", 1)
         raise MinispecError(f"{name}: {cause}") from None
+
+
+def refuse_foreign(path: Path, is_ours: Callable[[Path], bool]) -> None:
+    """Call this before a run that will replace `path`. A file that `is_ours` can't read isn't ours, nor is a link."""
+    with suppress(OSError, ValueError):
+        if not os.path.lexists(path) or (path.is_file() and not path.is_symlink() and is_ours(path)):
+            return
+    raise MinispecError(f"{path} wasn't written by minispec, so it won't be replaced; move it, or choose another --out")
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Whole or not at all, so that a full disk doesn't cost the earlier file."""
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        partial.write_bytes(content)
+        partial.replace(path)
+    except OSError as error:
+        raise MinispecError(f"can't write {path}: {error.strerror}") from None
+    finally:
+        with suppress(OSError):
+            partial.unlink()

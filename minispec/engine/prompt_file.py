@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from minispec.common.errors import MinispecError
-from minispec.common.files import read_lines
+from minispec.common.files import check_depth, read_text, too_deep
 from minispec.engine.options import Options
 
 if TYPE_CHECKING:
     from minispec.text.prompt import Prompt
 
+MOST_LINES = 1_000_000
 BLANK = " \t\n\xa0\ufeff"  # files joined with `cat` keep their byte-order marks
 ADVICE = 'write each prompt on one line, as {"prompt": "…"}'
 ARRAY_ADVICE = 'a file that opens with [ must be one array, as [{"prompt": "…"}, {"prompt": "…"}]'
@@ -38,12 +39,15 @@ class Entry:
 
 
 def read_prompts(path: Path) -> list[Entry]:
-    lines = {number: line.strip(BLANK) for number, line in read_lines(path)}
-    if next(filter(None, lines.values()), "").startswith("["):
-        records = _parsed("\n".join(lines.values()), path, 1, ARRAY_ADVICE)
+    text = read_text(path)
+    if text.count("\n") > MOST_LINES:
+        raise MinispecError(f"{path} is too long: the limit is {MOST_LINES:,} lines")
+    lines = [line.strip(BLANK) for line in text.split("\n")]
+    if text.lstrip(BLANK).startswith("["):
+        records = _parsed("\n".join(lines), path, 1, ARRAY_ADVICE)
         entries = [_entry(record, f"{path}, item {number}") for number, record in enumerate(records, 1)]
     else:
-        entries = [_entry(_parsed(line, path, n), f"{path}, line {n}") for n, line in lines.items() if line]
+        entries = [_entry(_parsed(line, path, n), f"{path}, line {n}") for n, line in enumerate(lines, 1) if line]
     if not entries:
         raise MinispecError(f"{path} holds no prompts; {ADVICE}")
     return entries
@@ -54,11 +58,14 @@ def _parsed(text: str, path: Path, first_line: int, advice: str = ADVICE) -> Any
         return json.loads(text)
     except json.JSONDecodeError as error:
         raise MinispecError(f"{path}, line {first_line + error.lineno - 1}: not JSON ({error.msg}); {advice}") from None
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise too_deep(f"{path}, line {first_line}: the JSON") from None
+    except ValueError as error:
         raise MinispecError(f"{path}, line {first_line}: not JSON ({error}); {advice}") from None
 
 
 def _entry(record: Any, place: str) -> Entry:
+    check_depth(record, f"{place}: the record")
     prompt = _prompt(record, place)
     if system := record.get("system"):
         if not isinstance(system, str):

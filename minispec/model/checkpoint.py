@@ -9,7 +9,7 @@ import numpy as np
 
 from minispec.common.errors import MinispecError, Notify, ignore
 from minispec.common.files import file_names
-from minispec.model.config import Config, read_config
+from minispec.model.config import Config, read_config, read_generation_config
 from minispec.model.shards import (
     ADAPTER,
     DTYPES,
@@ -32,6 +32,7 @@ class Checkpoint:
         present = file_names(folder)
         require(["config.json"], present)
         config = read_config(folder, note)
+        self.generation_config = read_generation_config(folder)
         stored = _stored(folder, present, config, note)
         self.config = _settle_tying(config, stored, note)
         self._shapes = tensor_shapes(self.config)

@@ -61,6 +61,14 @@ def read_config(folder: Path, note: Notify = ignore) -> Config:
         )
 
 
+def read_generation_config(folder: Path) -> Settings:
+    """generation_config.json. Without that file transformers takes the same keys from config.json, their old home."""
+    settings = read_json(folder / "generation_config.json", optional=True)
+    if not (folder / "generation_config.json").exists():
+        settings = read_json(folder / "config.json")
+    return {key: value for key, value in settings.items() if value is not None}
+
+
 def _supported(raw: Settings, path: Path) -> Settings:
     """The file's settings with its family's defaults, or an error if we would compute something else."""
     kind = raw["model_type"]

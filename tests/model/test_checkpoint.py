@@ -9,6 +9,7 @@ from safetensors.numpy import load_file, save_file
 from minispec import MinispecError
 from minispec.engine.pair import Pair
 from minispec.model.cache import Reader
+from minispec.model.checkpoint import Checkpoint
 from minispec.model.config import read_config
 from minispec.model.shards import INDEX, WEIGHTS
 from minispec.ops.backend import Ops
@@ -79,6 +80,33 @@ def test_the_generation_config_has_the_full_list_of_end_ids(folder):
     assert read_config(folder).eos == {0, 7}
     (folder / "generation_config.json").unlink()
     assert read_config(folder).eos == {0}
+
+
+PENALTIES = {"in the file": (1.1, 1.3, 1.1), "not in the file": (None, 1.3, None), "no file": ("absent", 1.3, 1.3)}
+
+
+def with_penalties(folder, case):
+    in_file, in_config, expected = PENALTIES[case]
+    edit_json(folder / "config.json", repetition_penalty=in_config)
+    edit_json(folder / "generation_config.json", repetition_penalty=in_file)
+    if in_file == "absent":
+        (folder / "generation_config.json").unlink()
+    return expected
+
+
+@pytest.mark.parametrize("case", PENALTIES)
+def test_generation_settings_in_config_json_count_only_without_a_generation_config(folder, case):
+    expected = with_penalties(folder, case)
+    assert Checkpoint(folder).generation_config.get("repetition_penalty") == expected
+
+
+@pytest.mark.models
+@pytest.mark.parametrize("case", PENALTIES)
+def test_transformers_resolves_generation_settings_alike(folder, case):
+    from transformers import AutoModelForCausalLM
+
+    expected = with_penalties(folder, case)
+    assert AutoModelForCausalLM.from_pretrained(folder).generation_config.repetition_penalty == expected
 
 
 def config(**changes):
