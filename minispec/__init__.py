@@ -7,7 +7,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from minispec.common.errors import MinispecError
-from minispec.compat import finder
 from minispec.engine.options import Options
 
 if TYPE_CHECKING:
@@ -19,13 +18,9 @@ __all__ = ["Completion", "Engine", "MinispecError", "Options", "Stats", "Token",
 
 _LAZY = {"Engine": "api", "load": "api", "Completion": "records", "Stats": "records", "Token": "records"}
 
-finder.install()
-
 
 def __getattr__(name: str) -> Any:
     """Import NumPy and the rest on first use, so that `minispec --help` doesn't wait for them."""
-    if f"minispec.{name}" in finder.MODULES:  # an old path, reached as an attribute
-        return import_module(f"minispec.{name}")
     if name not in _LAZY:
         raise AttributeError(f"module 'minispec' has no attribute {name!r}")
     return getattr(import_module(f"minispec.engine.{_LAZY[name]}"), name)

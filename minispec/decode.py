@@ -11,11 +11,11 @@ Both run until the context is full. Whoever reads their rounds decides where the
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from minispec.draft import Drafter, Model
-from minispec.sampling import Chance, Probs, Sampling, draw
+from minispec.sampling import Chance, Logits, Probs, Sampling, draw
 from minispec.verify import Verifier, verify
 
 Origin = Literal["plain", "accepted", "resampled", "bonus"]
@@ -30,6 +30,7 @@ class Round:
     p: Probs | None = None  # [K + 1, vocabulary]: the target's distributions; None in a plain step or the prefill
     q: Probs | None = None  # [K, vocabulary]: the distributions that the guesses were drawn from
     u: list[float] = field(default_factory=list)  # the rule's uniform draws, in order
+    logits: Logits | None = None  # the target's, from which p was made
 
     @property
     def accepted(self) -> int:
@@ -48,10 +49,10 @@ def plain(target: Model, prompt: list[int], sampling: Sampling, seed: int) -> It
     """One pass of the target for each token. The first pass is the prefill."""
     text = list(prompt)
     while len(text) < target.context:
-        logits = target.score(text)[0]
-        token = draw(logits, sampling, seed, position=len(text))
+        logits = target.score(text)
+        token = draw(logits[0], sampling, seed, position=len(text))
         text = [*text, token]
-        yield Round([token])
+        yield Round([token], logits=logits)
 
 
 def speculative(
@@ -65,19 +66,21 @@ def speculative(
 ) -> Iterator[Round]:
     """One pass of the target for up to K + 1 tokens, distributed exactly as `plain` gives them."""
     # The prefill gives the first token by itself, so that token doesn't wait for a draft.
-    token = chance.pick(sampling.probs(target.score(prompt)[0]))
+    logits = target.score(prompt)
+    token = chance.pick(sampling.probs(logits[0]))
     text = [*prompt, token]
-    yield Round([token])
+    yield Round([token], logits=logits)
 
     while len(text) < target.context:
         # 1. Draft: up to K guesses, leaving room in the context for the target's own token.
         guesses, q = drafter.propose(text, min(k, target.context - len(text) - 1), chance)
 
         # 2. Score: one pass gives p at every guess, and one position beyond.
-        p = sampling.probs(target.score(text + guesses, len(guesses) + 1))
+        logits = target.score(text + guesses, len(guesses) + 1)
+        p = sampling.probs(logits)
 
         # 3. Verify: keep some of the guesses, and add a resampled or a bonus token.
-        round_ = judge(verifier, p, q, guesses, chance)
+        round_ = replace(judge(verifier, p, q, guesses, chance), logits=logits)
 
         # 4. Go on. Each model drops the rejected guesses from its cache when it next sees the text.
         text = text + round_.tokens

@@ -27,14 +27,14 @@ def demo(
     from minispec.model.hub import HubUnreachableError
 
     try:
-        pair = models.open()
+        engine = models.open()
     except HubUnreachableError as error:
         if models.target is not None or models.draft is not None:
             raise
         note(f"{error}. Using the bundled tiny pair instead.")
-        pair = ModelFlags("tiny", backend=models.backend, threads=models.threads).open()
-    subject = Subject(pair, text, options, PROSE if step else CODE)
-    for line in unheeded(subject.fixed_k):
+        engine = ModelFlags("tiny", backend=models.backend, threads=models.threads).open()
+    subject = Subject(engine, text, options, PROSE if step else CODE)
+    for line in unheeded(subject.fixed_k.options):
         note(line)
     Tour(subject).run(step)
 

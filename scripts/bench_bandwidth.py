@@ -14,7 +14,7 @@ from minispec.sampling import Sampling
 
 
 def bandwidth(models: ModelFlags, turns: int = 15) -> None:
-    pair = models.open(with_draft=False)
+    pair = models.open(with_draft=False).pair
     steps = plain(Reader(pair.target), pair.encode("Tell me a long story.", Options()), Sampling(), seed=0)
     next(steps)
     matrix, vector = np.ones((65536, 4096), np.float32), np.ones(4096, np.float32)

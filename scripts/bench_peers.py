@@ -25,7 +25,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from minispec.cli.bench import time_and_print
-from minispec.cli.flags import Json, ModelFlags, check_entries, command
+from minispec.cli.flags import Json, ModelFlags, command, requests_of
 from minispec.cli.terminal import new_app, note, run
 from minispec.common.errors import MinispecError
 from minispec.common.machine import usable_cpus
@@ -33,7 +33,7 @@ from minispec.engine.options import Options
 from minispec.engine.pair import Pair
 from minispec.engine.prompt_file import Entry, read_prompts
 from minispec.lab.measure.bench import chosen_methods
-from minispec.lab.measure.harness import Method, OurMethod, timed_workspace, warm_up
+from minispec.lab.measure.harness import Method, OurMethod, warm_up
 from minispec.lab.results import Run
 from minispec.model.hub import locate
 
@@ -165,10 +165,11 @@ def peers(
     max_tokens: int = 96,
     as_json: Json = False,
 ) -> None:
-    entries, options, pair = read_prompts(prompts), Options(max_tokens=max_tokens), models.open()
-    check_entries(pair, entries, options)
-    workspace, known = timed_workspace(pair), chosen_methods(pair, options)
-    ours = {name: OurMethod(name, workspace, known[name]) for name in names if name in known}
+    entries, options, engine = read_prompts(prompts), Options(max_tokens=max_tokens), models.open()
+    pair = engine.pair
+    requests_of(engine, entries, options)
+    known = chosen_methods(pair, options)
+    ours = {name: OurMethod(name, engine, known[name]) for name in names if name in known}
     if ours:
         warm_up(ours, entries, strict=True)
     with ExitStack() as stack:

@@ -41,23 +41,24 @@ from figure_tables import ALONE, SELF_K, changed_texts, tables
 from safetensors.numpy import load_file, save_file
 from typer import Argument, Option
 
-from minispec.cli.flags import ModelFlags, PromptsFile, check_entries, command
+from minispec.cli.flags import ModelFlags, PromptsFile, command, requests_of
 from minispec.cli.terminal import new_app, note, run
 from minispec.common.errors import MinispecError
 from minispec.common.files import fields_of, read_json
+from minispec.engine.api import Engine
 from minispec.engine.methods import AUTO, FIXED_K, SELF
 from minispec.engine.options import Options, check_count
 from minispec.engine.pair import Pair
 from minispec.engine.prompt_file import Entry, read_prompts
-from minispec.engine.workspace import Workspace
 from minispec.lab.folder import RESULTS, Folder
 from minispec.lab.measure.bench import fixed_k_described
-from minispec.lab.measure.harness import Method, OurMethod, rotated, run_trial, timed_workspace, warm_up
+from minispec.lab.measure.harness import Method, OurMethod, rotated, run_trial, warm_up
 from minispec.lab.measure.machine import describe
 from minispec.lab.measure.plan import own_prompts
 from minispec.lab.measure.speedups import speed
 from minispec.lab.results import PLAIN, Trial
 from minispec.lab.results_file import read_results
+from minispec.model.cache import Reader
 from minispec.model.hub import locate
 from minispec.model.timing import pass_seconds
 
@@ -103,25 +104,24 @@ class Bench:
 
     def __init__(self, pair: Pair, options: Options, entries: list[Entry], chosen: Sequence[str]) -> None:
         self.pair, self.options = pair, options
-        self.workspace = workspace = timed_workspace(pair)
-        self.methods = {PLAIN: self._method(PLAIN, workspace, "none")}
+        self.engine = engine = Engine(pair, caches=1)
+        self.methods = {PLAIN: self._method(PLAIN, engine, "none")}
         names = {FIXED_K: fixed_k_described(pair, options), AUTO: AUTO} if pair.draft_name else {}
         for drafter, name in (names | {SELF: SELF_K}).items():
             if drafter in chosen:
-                self.methods[name] = self._method(name, workspace, drafter)
+                self.methods[name] = self._method(name, engine, drafter)
         for line in warm_up(self.methods, entries):
             note(line)
         if "alone" in chosen:
             without_draft = Pair(pair.target_name, None, pair.ops.name)
             # It takes over the loaded weights, which would otherwise be in memory twice.
             vars(without_draft).update({k: v for k, v in vars(pair).items() if k in ("ops", "target", "self_draft")})
-            alone = timed_workspace(without_draft)
-            alone.target = workspace.target
+            alone = Engine(without_draft, caches=1)
             self.methods[ALONE] = self._method(ALONE, alone, AUTO)
             warm_up({ALONE: self.methods[ALONE]}, entries)
 
-    def _method(self, name: str, workspace: Workspace, drafter: str) -> OurMethod:
-        return OurMethod(name, workspace, replace(self.options, drafter=drafter), prefill=False)
+    def _method(self, name: str, engine: Engine, drafter: str) -> OurMethod:
+        return OurMethod(name, engine, replace(self.options, drafter=drafter), prefill=False)
 
     def at(self, temperature: float) -> dict[str, Method]:
         return {
@@ -134,7 +134,6 @@ class Bench:
         for number, entry in enumerate(entries):
             prompt = self.pair.encode(*entry.request(self.options))
             for section in (section for section in sections if number % section.every == 0):
-                self.workspace.target.score(prompt)
                 trials, count = section.trials, len(entries[:: section.every])
                 trials.append(run_trial(rotated(section.methods, len(trials)), entry, len(prompt)))
                 speeds = "; ".join(f"{run['method']}: {speed([run]) or 0:.1f}" for run in trials[-1]["runs"])
@@ -204,7 +203,7 @@ def long_prompts(pair: Pair, options: Options, length: int) -> list[Entry]:
 
 def costs(bench: Bench) -> Iterator[Record]:
     """The drafts' steps are timed inside the rounds of a text, and so is the plain step that they are counted in."""
-    entry, target = Entry(COMMAND_PROMPT), bench.workspace.target
+    entry, target = Entry(COMMAND_PROMPT), Reader(bench.pair.target)
     passes = pass_seconds([(target, n) for n in range(1, 17)], bench.pair.encode(entry.prompt, bench.options))
     methods = [method for method in bench.methods.values() if method.options.drafter != AUTO]
     measured = {"pass_seconds": passes, "runs": [method.run(entry) for method in methods]}
@@ -269,13 +268,13 @@ def figures(
         return
 
     # Whatever can be refused is refused now, and not an hour in.
-    pair, options = models.open(), Options(max_tokens=sizes.max_tokens, seed=1)
+    pair, options = models.open().pair, Options(max_tokens=sizes.max_tokens, seed=1)
     entries = own_prompts(pair, options) if prompts is None else read_prompts(prompts)
-    check_entries(pair, entries, options)
+    requests_of(Engine(pair), entries, options)
     long = long_prompts(pair, options, sizes.context) if "long" in every else []
     others = replace(models, target=other, draft=pair.draft_name)
     if "other" in every:
-        check_entries(others.open(), entries[:: every["other"]], options)
+        requests_of(others.open(), entries[:: every["other"]], options)
     if "drafts" in every or "lab" in every:
         pair.require_draft()
     if "lab" in every:
@@ -289,7 +288,7 @@ def figures(
 
     # Each job opens a pair of its own, so that the weights are freed when it ends.
     def with_the_pair() -> Iterator[Record]:
-        bench = Bench(models.open(), options, entries, chosen)
+        bench = Bench(models.open().pair, options, entries, chosen)
         short = [Section(name, bench.at(each), every[name]) for name, each in TEMPERATURES.items() if name in every]
         with ExitStack() as stack:
             for name in (peer or []) if "greedy" in every else []:
@@ -301,7 +300,7 @@ def figures(
             yield from bench.side_by_side(long, Section("long", bench.at(0.0)))
 
     def with_the_other() -> Iterator[Record]:
-        bench = Bench(others.open(), options, entries[:: every["other"]], chosen)
+        bench = Bench(others.open().pair, options, entries[:: every["other"]], chosen)
         yield from bench.side_by_side(entries, Section("other", bench.at(0.0), every["other"]))
 
     jobs = {

@@ -1,6 +1,6 @@
 """Run the real `auto` against plain decoding on a simulated GPU. It tests the planner, and predicts no card's speed.
 
-The workspace, the KV caches' bookkeeping, the loops and the planner are the package's own. Only the models are
+The KV caches' bookkeeping, the loops and the planner are the package's own. Only the models are
 scripted, and each of their passes moves a simulated clock. The planner's Python is free, and there is no self-draft.
 """
 
@@ -13,14 +13,16 @@ from unittest.mock import patch
 
 import numpy as np
 
+from minispec.auto.planner import Request
+from minispec.auto.setup import Auto, Drafts
 from minispec.auto.timings import Timings
-from minispec.engine.options import Options
-from minispec.engine.pair import Pair
-from minispec.engine.workspace import Workspace
+from minispec.decode import plain
+from minispec.model.cache import Reader
 from minispec.model.transformer import Transformer
 from minispec.ops.arrays import KV, Array, Rows
 from minispec.ops.backend import Forward, Ops
 from minispec.ops.cuda.graphs import graph_shape
+from minispec.sampling import Sampling
 
 
 class Card(NamedTuple):
@@ -145,20 +147,19 @@ class Times(NamedTuple):
 def request(card: Card, drafter: str, seed: int = 0, overconfident: bool = False) -> Times:
     clock, truth = Clock(), np.eye(VOCABULARY, k=1, dtype=np.float32)
     target = ScriptedModel(SimulatedOps(clock, card.target, card.row), truth)
-    pair = SimpleNamespace(
-        target=target,
-        int8_draft=ScriptedModel(SimulatedOps(clock, card.draft, card.row), draft_logits(seed, overconfident)),
-        ops=target.ops,
-        timings=Timings({"draft": DRAFT_SIZE}),
-        config=SimpleNamespace(eos=set()),
-        same_tokenizer=True,
-    )
+    draft = ScriptedModel(SimulatedOps(clock, card.draft, card.row), draft_logits(seed, overconfident))
+    reader, drafts = Reader(cast(Any, target)), Drafts(lambda: Reader(cast(Any, draft)), lambda: None)
+    auto = Auto({})
+    auto.timings = Timings({"draft": DRAFT_SIZE})
     text, end = list(range(PROMPT)), PROMPT + TOKENS
     with (
         patch("minispec.auto.loop.perf_counter", lambda: clock.now),
         patch("minispec.auto.planner.perf_counter", lambda: clock.now),
     ):
-        rounds = Workspace(cast(Pair, pair)).loop(list(text), Options(drafter=drafter), seed, end)
+        reader.reserve(end)
+        rounds = plain(reader, list(text), Sampling(), seed)
+        if drafter == "auto":
+            rounds = auto.rounds(reader, drafts, list(text), Request(Sampling(), seed, set(), ops=target.ops), end)
         text += next(rounds).tokens
         prefill = clock.now
         while len(text) < end:
@@ -169,11 +170,11 @@ def request(card: Card, drafter: str, seed: int = 0, overconfident: bool = False
 
 def speedups(card: Card, overconfident: bool = False) -> tuple[float, float]:
     """Of decoding, as everywhere in minispec; and of the whole request, with the captures before its first token."""
-    plain = request(card, "none")
+    baseline = request(card, "none")
     prefill, decode, _ = np.mean([request(card, "auto", seed, overconfident) for seed in range(REQUESTS)], axis=0)
     # Plain decoding's own capture is left out, or it would flatter auto.
-    plain_decode = plain.decode - CAPTURE * plain.late_captures
-    return float(plain_decode / decode), float((plain.prefill + plain.decode) / (prefill + decode))
+    plain_decode = baseline.decode - CAPTURE * baseline.late_captures
+    return float(plain_decode / decode), float((baseline.prefill + baseline.decode) / (prefill + decode))
 
 
 def main() -> None:

@@ -30,7 +30,7 @@ def pytest_generate_tests(metafunc):
 
 @pytest.fixture
 def steady_clock(monkeypatch):
-    """In a `favourable_workspace`, a round takes one step, however busy the machine is."""
+    """In a `favourable_engine`, a round takes one step, however busy the machine is."""
     observe = Planner.observe
     monkeypatch.setattr(Planner, "observe", lambda self, tokens, *_: observe(self, tokens, 1.0, 1.0))
 

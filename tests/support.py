@@ -10,9 +10,9 @@ import ml_dtypes
 import numpy as np
 from safetensors.numpy import save_file
 
+from minispec.auto.given_timings import GivenTimings
 from minispec.auto.timings import MOST_ROWS
-from minispec.engine.generation import Workspace
-from minispec.engine.given_timings import GivenTimings
+from minispec.engine.api import Engine
 from minispec.engine.pair import names
 from minispec.model.checkpoint import tensor_shapes
 from minispec.model.config import Config, read_config
@@ -80,12 +80,21 @@ def chat_model(folder, source=TINY_TARGET, **config):
     return folder
 
 
-def favourable_workspace(pair, **steps):
-    """One in which `auto` finds rows and drafts nearly free, and so speculates even on a tiny model.
+def favourable_timings(**steps):
+    """With these `auto` finds rows and drafts nearly free, and so speculates even on a tiny model.
 
     `steps` gives another cost to a step of "draft" or of "self".
     """
-    workspace, rows = Workspace(pair), 1 + np.arange(MOST_ROWS) / 20
-    costs = {"target": 1.0, "draft": 0.02 if pair.draft_name else np.inf, "self": np.inf} | steps
-    workspace.timings = GivenTimings({model: (step * rows).tolist() for model, step in costs.items()})
-    return workspace
+    costs, rows = {"target": 1.0, "draft": 0.02, "self": np.inf} | steps, 1 + np.arange(MOST_ROWS) / 20
+    return GivenTimings({model: (step * rows).tolist() for model, step in costs.items()})
+
+
+def favourable_engine(pair, **steps):
+    engine = Engine(pair)
+    engine.auto.timings = favourable_timings(**({} if pair.draft_name else {"draft": np.inf}) | steps)
+    return engine
+
+
+def steps_of(engine, prompt, options):
+    with engine.start(engine.request(prompt, options)) as generation:
+        return list(generation)

@@ -13,12 +13,12 @@ from minispec.audit.exact import first_tokens, target_distribution
 from minispec.audit.guard import called
 from minispec.audit.scripted import Text, random_pair, random_transformer
 from minispec.audit.verdict import Mistake, Verdict
+from minispec.auto.given_timings import GivenTimings
 from minispec.auto.loop import coupled
 from minispec.auto.planner import Planner, Request
 from minispec.auto.timings import MOST_ROWS
 from minispec.auto.tree import Tree
 from minispec.decode import plain
-from minispec.engine.given_timings import GivenTimings
 from minispec.model.cache import Reader
 from minispec.model.self_draft import SelfDraft, rounded_copy
 from minispec.model.transformer import Transformer

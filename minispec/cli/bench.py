@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from minispec.cli.flags import DecodeFlags, Json, ModelFlags, PromptsFile, check_entries
+from minispec.cli.flags import DecodeFlags, Json, ModelFlags, PromptsFile, requests_of
 from minispec.cli.terminal import note, printable
 from minispec.engine.methods import FIXED_K, SELF
 from minispec.engine.options import Options, check_count
@@ -33,16 +33,16 @@ def bench(
     check_count("repeats", repeats)
     entries = None if prompts is None else read_prompts(prompts)
     from minispec.lab.measure.bench import chosen_methods
-    from minispec.lab.measure.harness import OurMethod, timed_workspace, warm_up
+    from minispec.lab.measure.harness import OurMethod, warm_up
     from minispec.lab.measure.plan import own_prompts
 
-    pair = models.open()
+    engine = models.open()
+    pair = engine.pair
     entries = entries or own_prompts(pair, options)
-    check_entries(pair, entries, options)
+    requests_of(engine, entries, options)
     if options.drafter == FIXED_K:
         pair.require_draft()
-    workspace = timed_workspace(pair)
-    methods = {name: OurMethod(name, workspace, own) for name, own in chosen_methods(pair, options).items()}
+    methods = {name: OurMethod(name, engine, own) for name, own in chosen_methods(pair, options).items()}
     for line in warm_up(methods, entries, strict=options.drafter == SELF):
         note(line)
     time_and_print(pair, methods, entries * repeats, options, as_json)

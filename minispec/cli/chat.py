@@ -5,8 +5,6 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
-from functools import partial
 from itertools import chain
 from threading import Event
 from typing import TYPE_CHECKING
@@ -15,14 +13,14 @@ from minispec.cli.flags import DecodeFlags, ModelFlags, note_settings
 from minispec.cli.terminal import escape_exactly, note
 from minispec.common.errors import MinispecError
 from minispec.common.files import LONGEST_PROMPT
-from minispec.engine.interrupts import reliable_ctrl_c
+from minispec.common.interrupts import reliable_ctrl_c
 from minispec.engine.methods import needs_draft
-from minispec.engine.options import Options, drafter_of
+from minispec.engine.options import Options, drafter_of, seed_of
 
 if TYPE_CHECKING:
-    from minispec.engine.pair import Pair
+    from minispec.engine.api import Engine
     from minispec.engine.records import Token
-    from minispec.text.prompt import Prompt
+    from minispec.engine.request import Request
 
 KEYS = "Ctrl-C ends an answer, /clear starts a new conversation, and Ctrl-D or /exit leaves."
 
@@ -51,24 +49,19 @@ def chat(models: ModelFlags, decoding: DecodeFlags) -> None:
 
 
 class Conversation:
-    def __init__(self, pair: "Pair", options: Options) -> None:
+    def __init__(self, engine: "Engine", options: Options) -> None:
         from rich.console import Console
 
         from minispec.cli.show import Screen
-        from minispec.engine.generation import Generation, new_seed
-        from minispec.engine.workspace import Workspace
 
-        self._pair, self._options = pair, options
-        self._templated = bool(pair.chat.source) and not options.raw
-        self._seed = new_seed() if options.seed is None else options.seed
-        self._screen = Screen(Console(), pair.tokenizer) if sys.stdout.isatty() else None
+        self._engine, self._options = engine, options
+        self._templated = bool(engine.pair.chat.source) and not options.raw
+        self._seed = seed_of(options)
+        self._screen = Screen(Console(), engine.pair.tokenizer) if sys.stdout.isatty() else None
         self.messages: list[dict[str, str]] = []
 
-        pair.encode("Hello", options)  # a mistake in the flags is found before the weights are read
-        self._new_workspace = partial(Workspace, pair)
-        self._workspace = self._new_workspace()
-        Generation(self._workspace, "Hello", options)  # loads the drafts, so that no answer waits for it
-        note_settings(options, self._seed)
+        with engine.start(engine.request("Hello", options)):  # finds a mistake in the flags, and loads the drafts
+            note_settings(options, self._seed)
         if not self._templated:
             note("there is no chat template, so the model continues the text so far, your lines and its own")
         if self._screen:
@@ -76,16 +69,13 @@ class Conversation:
 
     def answer(self, line: str) -> None:
         """Show the answer as it comes. It joins the conversation as far as it got."""
-        from minispec.engine.generation import Generation
         from minispec.engine.records import summary
 
         messages = [*self.messages, {"role": "user", "content": line}]
-        prompt = self._prompt(messages)
-        options = replace(self._options, seed=self._seed + len(self.messages) // 2)
+        request = self._request(messages).changed(seed=self._seed + len(self.messages) // 2)
         tokens: list[Token] = []
         try:
-            with reliable_ctrl_c():
-                generation = Generation(self._workspace, prompt, options)
+            with reliable_ctrl_c(), self._engine.start(request) as generation:
                 first = next(generation)
                 with _deferred_ctrl_c() as pressed:
                     for step in chain([first], generation):
@@ -93,33 +83,28 @@ class Conversation:
                         self._show(step.tokens)
                         if pressed.is_set():
                             break
-            ending = "interrupted" if pressed.is_set() else summary(generation.completion())
-        except KeyboardInterrupt:  # in the middle of a pass, so the caches may be half written
-            self._workspace = self._new_workspace()
+                ending = "interrupted" if pressed.is_set() else summary(generation.completion())
+        except KeyboardInterrupt:
             ending = "interrupted"
-        except MinispecError:
-            self._workspace = self._new_workspace()
-            raise
         finally:
             print(flush=True)
         note(f"[{ending}]")
         if tokens:
             self.messages = [*messages, {"role": "assistant", "content": "".join(token.text for token in tokens)}]
-            if len(generation.prompt) + len(tokens) == self._pair.config.context:
+            if len(request.tokens) + len(tokens) == request.context:
                 note(self._full())
 
-    def _prompt(self, messages: list[dict[str, str]]) -> "Prompt":
-        prompt: Prompt = messages if self._templated else "".join(f"{m['content']}\n" for m in messages)
+    def _request(self, messages: list[dict[str, str]]) -> "Request":
+        prompt = messages if self._templated else "".join(f"{message['content']}\n" for message in messages)
         try:
-            self._pair.encode(prompt, self._options)
+            return self._engine.request(prompt, self._options)
         except MinispecError as error:
             if self.messages and "too long" in str(error):
                 raise MinispecError(self._full()) from None
             raise
-        return prompt
 
     def _full(self) -> str:
-        return f"the context of {self._pair.config.context} tokens is full; start a new conversation with /clear"
+        return f"the context of {self._engine.pair.config.context} tokens is full; start a new conversation with /clear"
 
     def _show(self, tokens: "list[Token]") -> None:
         if self._screen:

@@ -32,9 +32,10 @@ def explore(
     from minispec.explore.render import render
     from minispec.explore.subject import PROSE, Subject
 
-    pair = models.open()
+    engine = models.open()
+    pair = engine.pair
     # Lookup seldom has a guess in sampled prose, and its q is always 1, so the self-draft has more to show.
-    subject = Subject(pair, text, options, PROSE, SELF if not pair.draft_name and pair.self_draft_fits else LOOKUP)
+    subject = Subject(engine, text, options, PROSE, SELF if not pair.draft_name and pair.self_draft_fits else LOOKUP)
     note("Recording plain decoding, fixed K and auto (a first run also compiles the kernels)")
     _write(out, render(record(subject)))
     print(printable(f"Open {out.resolve().as_uri()}"))

@@ -19,7 +19,8 @@ from minispec.engine.options import BACKENDS, DEFAULT_K, PAIRS, Options, unheede
 from minispec.engine.prompt_file import Entry
 
 if TYPE_CHECKING:
-    from minispec.engine.pair import Pair
+    from minispec.engine.api import Engine
+    from minispec.engine.request import Request
 
 PromptsFile = Annotated[
     Path | None, Option("--prompts", metavar="FILE", help='JSON Lines with "prompt" or "messages".')
@@ -37,12 +38,14 @@ class ModelFlags:
     backend: Annotated[str, Option(metavar="|".join(BACKENDS), help="Array code or tuned kernels.")] = "auto"
     threads: Annotated[int | None, Option(metavar="N", help="CPU threads.  [default: one for each core]")] = None
 
-    def open(self, with_draft: bool = True) -> "Pair":
+    def open(self, with_draft: bool = True) -> "Engine":
         """Without `with_draft`, a draft that the user didn't name isn't even downloaded."""
+        from minispec.engine.api import Engine
         from minispec.engine.pair import Pair, names
 
         target, draft = names(self.pair, self.target, self.draft)
-        return Pair(target, draft if with_draft else self.draft, self.backend, self.threads, note)
+        pair = Pair(target, draft if with_draft else self.draft, self.backend, self.threads, note)
+        return Engine(pair, caches=1)
 
 
 @dataclass(frozen=True)
@@ -112,10 +115,12 @@ def note_settings(options: Options, seed: int) -> None:
         note(f"seed {seed}")
 
 
-def check_entries(pair: "Pair", entries: Iterable[Entry], options: Options) -> None:
-    """Refuse a bad prompt, by its line, before any weights are read or any text is generated."""
+def requests_of(engine: "Engine", entries: Iterable[Entry], options: Options) -> "list[Request]":
+    """A bad prompt is refused by its line, before any weights are read or any text is generated."""
+    requests = []
     for entry in entries:
         try:
-            pair.encode(*entry.request(options))
+            requests.append(engine.request(*entry.request(options)))
         except MinispecError as error:
             raise MinispecError(f"{entry.place}: {error}" if entry.place else str(error)) from None
+    return requests

@@ -2,17 +2,17 @@
 
 import json
 import sys
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from minispec.cli.flags import DecodeFlags, Json, ModelFlags, PromptsFile, check_entries, note_settings, prompt_argument
+from minispec.cli.flags import DecodeFlags, Json, ModelFlags, PromptsFile, note_settings, prompt_argument, requests_of
 from minispec.cli.terminal import escape_exactly, note, printable
 from minispec.common.errors import MinispecError
 from minispec.engine.methods import needs_draft
-from minispec.engine.options import check_count, drafter_of
+from minispec.engine.options import check_count, drafter_of, seed_of
 from minispec.engine.prompt_file import Entry, read_prompts
 
 if TYPE_CHECKING:
@@ -31,24 +31,20 @@ def generate(
     options = decoding.options()
     check_count("samples", samples)
     entries = _entries(prompt, prompts)
-    from minispec.engine.generation import Generation, new_seed
-    from minispec.engine.workspace import Workspace
-
-    pair = models.open(with_draft=needs_draft(drafter_of(options)))
-    check_entries(pair, entries, options)
-    workspace = Workspace(pair)
+    engine = models.open(with_draft=needs_draft(drafter_of(options)))
+    requests = requests_of(engine, entries, options)
     escape_exactly()
-    seed = new_seed() if options.seed is None else options.seed
-    for number, entry in enumerate(entries):
-        workspace.clear()
+    seed = seed_of(options)
+    for number, request in enumerate(requests):
+        engine.forget()
         for sample in range(samples):
-            generation = Generation(workspace, *entry.request(replace(options, seed=seed + sample)))
-            if number == sample == 0:  # only now, so that a mistake gets its one line alone
-                note_settings(options, seed)
-            if as_json:
-                print(json.dumps(asdict(generation.completion())), flush=True)
-            else:
-                _stream(generation)
+            with engine.start(request.changed(seed=seed + sample)) as generation:
+                if number == sample == 0:  # only now, so that a mistake gets its one line alone
+                    note_settings(options, seed)
+                if as_json:
+                    print(json.dumps(asdict(generation.completion())), flush=True)
+                else:
+                    _stream(generation)
 
 
 def _entries(prompt: str | None, prompts: Path | None) -> list[Entry]:

@@ -10,7 +10,7 @@ from typing import Annotated
 
 from typer import Option
 
-from minispec.cli.flags import DecodeFlags, ModelFlags, PromptsFile, check_entries
+from minispec.cli.flags import DecodeFlags, ModelFlags, PromptsFile, requests_of
 from minispec.cli.terminal import note
 from minispec.common.errors import MinispecError
 from minispec.common.files import fields_of
@@ -60,11 +60,12 @@ def _measure(models: ModelFlags, decoding: DecodeFlags, prompts: Path | None, ou
     from minispec.lab.measure.experiments import Experiments
     from minispec.lab.measure.plan import FULL, QUICK, make_plan, own_prompts
 
-    pair = models.open()
+    engine = models.open()
+    pair = engine.pair
     if not pair.same_tokenizer:
         raise MinispecError("the lab compares p with q, so it needs a --draft with the target's tokenizer")
     entries = entries or own_prompts(pair, options)
-    check_entries(pair, entries, options)
+    requests_of(engine, entries, options)
     size = QUICK if quick else FULL
     if decoding.max_tokens is not None:
         size = replace(size, timed_tokens=options.max_tokens, untimed_tokens=options.max_tokens)

@@ -12,7 +12,7 @@ from typing import NoReturn, TextIO
 import typer
 
 from minispec.common.errors import MinispecError
-from minispec.engine.interrupts import reliable_ctrl_c
+from minispec.common.interrupts import reliable_ctrl_c
 
 # Our own symbols, for an encoding that lacks them, as Windows' cp1252 does.
 STAND_INS = {

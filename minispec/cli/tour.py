@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 import typer
@@ -12,11 +11,10 @@ from minispec.cli.show import Screen
 from minispec.decode import Round
 from minispec.engine.generation import Generation, Step
 from minispec.engine.methods import FIXED_K, LOOKUP, SELF, TOKEN_RULE
-from minispec.engine.options import Options
 from minispec.engine.records import Completion
-from minispec.engine.workspace import Workspace
+from minispec.engine.request import Request
+from minispec.engine.timing import RoundCosts, Timing, round_costs
 from minispec.explore.subject import Subject
-from minispec.explore.timeline import RoundCosts, Timing, round_costs, timed
 from minispec.theory import speedup
 
 CACHED_BYTES = 64 << 20  # weights smaller than this largely stay in a CPU's cache
@@ -24,7 +22,7 @@ SAMPLES, SAMPLE_TOKENS = 4, 64  # how far to look for a rejection
 WHO_GUESSES = {FIXED_K: "the draft guesses", SELF: "the self-draft guesses", LOOKUP: "lookup copies up to"}
 
 
-class Run(NamedTuple):
+class Shown(NamedTuple):
     completion: Completion
     timings: list[Timing]
 
@@ -36,8 +34,8 @@ class Tour:
         for name, value in (subject.settings() | {"prompt": repr(subject.prompt)}).items():
             screen.say(f"{name:9} {value}")
         with Console(stderr=True).status("Loading weights (a first run also compiles the kernels)", spinner="line"):
-            self._workspace = Workspace(subject.pair)
-            Generation(self._workspace, subject.prompt, subject.fixed_k)
+            for request in (subject.plain, subject.fixed_k, subject.auto):  # so that no run pays for being the first
+                subject.engine.warm_up(request.options, request.end)
 
     def run(self, step: bool) -> None:
         subject, screen = self._subject, self._screen
@@ -64,18 +62,12 @@ class Tour:
         screen.table(header, [[name, *_figures(run.completion, plain.completion)] for name, run in runs.items()])
         screen.say("\nTo see all of this as pictures, run minispec explore.", "dim")
 
-    def _run(self, options: Options, show: Callable[[Iterator[Step]], None]) -> Run:
-        self._workspace.clear()
-        generation, timings = Generation(self._workspace, self._subject.prompt, options), []
-
-        def steps() -> Iterator[Step]:
-            for step, timing in timed(generation, self._workspace.target):
-                timings.append(timing)
-                yield step
-
-        show(steps())
-        self._screen.say()
-        return Run(generation.completion(), timings)
+    def _run(self, request: Request, show: Callable[[Iterator[Step]], None]) -> Shown:
+        self._subject.engine.forget()
+        with self._subject.engine.start(request, timed=True) as generation:
+            show(generation)
+            self._screen.say()
+            return Shown(generation.completion(), generation.timings)
 
     def _stream(self, steps: Iterator[Step], marked: bool = True) -> None:
         for step in steps:
@@ -95,7 +87,7 @@ class Tour:
         self._screen.say("\nThe whole text", "bold")
         self._screen.tokens(shown, marked=True)
 
-    def _compare(self, plain: Run, fixed_k: Run) -> None:
+    def _compare(self, plain: Shown, fixed_k: Shown) -> None:
         measured = _ratio(fixed_k.completion, plain.completion)
         if measured is None:
             self._screen.say("The text ended with its first token, so there is no speed to compare.")
@@ -141,20 +133,23 @@ class Tour:
             return "The two texts are identical, token for token."
         if subject.has_own_code:
             return "The two texts differ. To learn whether your method is lossless, give it to minispec audit."
-        if subject.fixed_k.temperature > 0:
+        if subject.fixed_k.options.temperature > 0:
             return "The two texts differ, as two samples do; their distributions are identical (see minispec audit)."
         if subject.pair.ops.tuned:
             return "The two texts differ."
         return "The two texts differ: array code may round a near-tie either way."
 
     def _sampled_round(self) -> None:
-        options = self._subject.fixed_k
-        options = replace(options, temperature=options.temperature or 1.0, max_tokens=SAMPLE_TOKENS, stop=())
+        request = self._subject.fixed_k
+        temperature = request.options.temperature or 1.0
+        request = request.changed(temperature=temperature, max_tokens=SAMPLE_TOKENS, stop=(), verifier=None)
+        options = request.options
         assert options.seed is not None
         round_ = None
         for seed in range(options.seed, options.seed + SAMPLES):
-            sample = Generation(self._workspace, self._subject.prompt, replace(options, verifier=None, seed=seed))
-            if found := _most_telling(sample):
+            with self._subject.engine.start(request.changed(seed=seed)) as sample:
+                found = _most_telling(sample)
+            if found:
                 round_, found_with = found, seed
                 if "resampled" in round_.origins:
                     break

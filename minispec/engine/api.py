@@ -1,26 +1,39 @@
-"""The public way in: `load` an engine, then `generate` or `stream`."""
+"""The one way in: `load` an engine, then `generate` or `stream`. Every command goes through here too.
+
+A prompt is tokenized (request.py), takes caches (caches.py), runs in a loop (loops.py), and comes out as text and
+statistics (generation.py).
+"""
 
 import logging
 import os
 import threading
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from copy import copy
 from dataclasses import fields, replace
-from functools import partial
+from itertools import islice
 from numbers import Integral
+from time import perf_counter
 from typing import Any
 
+from minispec.auto.setup import Auto
 from minispec.common.errors import MinispecError
+from minispec.common.interrupts import reliable_ctrl_c
 from minispec.decode import Round
-from minispec.engine.caches import Caches
-from minispec.engine.generation import Generation, OutOfMemoryError, enough_memory
-from minispec.engine.interrupts import reliable_ctrl_c
+from minispec.draft import Model
+from minispec.engine.caches import MOST_KEPT, Pool
+from minispec.engine.generation import Generation
+from minispec.engine.loops import Loop
 from minispec.engine.methods import FIXED_K, takes_k
-from minispec.engine.options import Options, unheeded
+from minispec.engine.options import Options, drafter_of, seed_of, unheeded
 from minispec.engine.pair import Name, Pair, names
 from minispec.engine.records import Completion, Token
-from minispec.engine.workspace import Workspace, sampling_of
+from minispec.engine.request import Request
+from minispec.engine.timing import Stopwatch
+from minispec.model.transformer import Transformer
 from minispec.text.prompt import Prompt
+
+WARM_UP_ROUNDS = 4
 
 _log = logging.getLogger("minispec")
 
@@ -35,7 +48,9 @@ def load(
 ) -> "Engine":
     """Open a named pair, or a `target` and maybe a `draft`, each a Hugging Face name or a folder."""
     with reliable_ctrl_c():
-        return Engine(Pair(*names(pair, target, draft), backend, threads, _log.info, _log.warning))
+        engine = Engine(Pair(*names(pair, target, draft), backend, threads, _log.info, _log.warning))
+        _ = engine.pair.target  # its weights are read now, and the draft's when a request needs them
+        return engine
 
 
 class Engine:
@@ -44,9 +59,12 @@ class Engine:
     A request's options are an `Options`, its fields as keywords, or both, and then the keywords win.
     """
 
-    def __init__(self, pair: Pair) -> None:
-        self._pair = pair
-        self._caches = Caches(partial(Workspace, pair))
+    def __init__(self, pair: Pair, caches: int = MOST_KEPT) -> None:
+        """It keeps up to `caches` texts in its KV caches between requests."""
+        self.pair = pair
+        self.auto = Auto(pair.draft_sizes())
+        self._pool = Pool(pair, caches)
+        self._chosen_draft: Transformer | Model | None = None
         self._lock = lock = threading.RLock()
         if hasattr(os, "register_at_fork"):
             # A fork waits for the lock, so that a child inherits neither a held lock nor a half-loaded draft.
@@ -54,14 +72,14 @@ class Engine:
 
     def generate(self, prompt: Prompt, options: Options | None = None, **keywords: Any) -> Completion:
         """Answer a string, or a conversation given as [{"role": …, "content": …}, …]."""
-        with self._generation(prompt, _merged(options, keywords)) as generation:
+        with self.start(self.request(prompt, options, **keywords)) as generation:
             return generation.completion()
 
     def stream(
         self, prompt: Prompt, options: Options | None = None, **keywords: Any
     ) -> Generator[Token, None, Completion]:
         """Yield each token as it is decided. The generator's return value is the completion."""
-        with self._generation(prompt, _merged(options, keywords)) as generation:
+        with self.start(self.request(prompt, options, **keywords)) as generation:
             for step in generation:
                 yield from step.tokens
             return generation.completion()
@@ -70,13 +88,13 @@ class Engine:
         self, prompt: Prompt, options: Options | None = None, **keywords: Any
     ) -> Generator[Round, None, Completion]:
         """Yield each round with its guesses, p and q. The default drafter is "model", as "auto" computes no p or q."""
-        options = _merged(options, keywords)
-        if options.drafter is None:
-            options = replace(options, drafter=FIXED_K)
-        with self._generation(prompt, options) as generation:
+        request = self.request(prompt, options, **keywords)
+        if request.options.drafter is None:
+            request = request.changed(drafter=FIXED_K)
+        with self.start(request) as generation:
             prefill = next(generation).round
-            if takes_k(options.drafter):  # the loop doesn't keep the first token's p, so score the prompt again
-                p = sampling_of(options).probs(generation.workspace.target.score(generation.prompt))
+            if takes_k(request.options.drafter) and prefill.logits is not None:
+                p = request.sampling.probs(prefill.logits)
                 prefill = replace(prefill, p=p, q=p[:0])
             yield prefill
             for step in generation:
@@ -88,7 +106,7 @@ class Engine:
         if not isinstance(text, str):
             raise MinispecError(f"encode takes a string, not {type(text).__name__}")
         try:
-            return list(self._pair.tokenizer.encode(text))
+            return list(self.pair.tokenizer.encode(text))
         except UnicodeEncodeError:
             raise MinispecError("the text isn't valid Unicode") from None
 
@@ -96,28 +114,60 @@ class Engine:
         """The text of some ids, or of one."""
         ids: list[Any] = list(tokens) if isinstance(tokens, Iterable) else [tokens]
         for token in ids:
-            if not (isinstance(token, Integral) and 0 <= int(token) < self._pair.vocabulary):
-                raise MinispecError(f"{token!r} isn't a token id from 0 to {self._pair.vocabulary - 1}")
-        return self._pair.tokenizer.decode(ids)
+            if not (isinstance(token, Integral) and 0 <= int(token) < self.pair.vocabulary):
+                raise MinispecError(f"{token!r} isn't a token id from 0 to {self.pair.vocabulary - 1}")
+        return self.pair.tokenizer.decode(ids)
+
+    # The steps of the calls above, for the commands, which show or time a request while it runs.
+
+    def request(self, prompt: Prompt, options: Options | None = None, **keywords: Any) -> Request:
+        """Check a prompt and tokenize it. No weights are read."""
+        options, start = _merged(options, keywords), perf_counter()
+        tokens = self.pair.encode(prompt, options)
+        return Request(prompt, tokens, options, self.pair.config.context, perf_counter() - start)
 
     @contextmanager
-    def _generation(self, prompt: Prompt, options: Options) -> Iterator[Generation]:
+    def start(self, request: Request, timed: bool = False) -> Iterator[Generation]:
         """After an exception, Ctrl-C say, a cache may be half written or half grown, and so isn't put back."""
-        ids = self._pair.encode(prompt, options)
-        for line in unheeded(options):
+        for line in unheeded(request.options):
             _log.info(line)
+        seed, stopwatch = seed_of(request.options), Stopwatch() if timed else None
         try:
-            with self._lock, reliable_ctrl_c(), enough_memory():  # two first requests mustn't each load the draft
-                cached = self._caches.take(ids)
-                generation = Generation(cached.workspace, prompt, options)
+            with self._lock, reliable_ctrl_c():  # two first requests mustn't each load the draft
+                caches = self._pool.take(request.tokens)
+                loop = Loop(self.pair, caches, self.auto, request, seed, self._chosen_draft, stopwatch)
+                generation = Generation(loop)
             with suppress(GeneratorExit):  # a stream abandoned between two tokens
                 yield generation
-        except OutOfMemoryError:
+        except MemoryError:
             with self._lock:
-                self._caches.idle.clear()  # so that the next request has all the room that there is
-            raise
+                self._pool.idle.clear()  # so that the next request has all the room that there is
+            raise MinispecError("the KV cache for this text doesn't fit in memory; use a shorter text") from None
         with self._lock:
-            self._caches.put_back(cached)
+            self._pool.put_back(caches)
+
+    def warm_up(self, options: Options, longest: int = 0) -> None:
+        """Run briefly, so that no later text of up to `longest` tokens waits for loading, compiling or a cache."""
+        self.auto.loads_all = True
+        with self.start(self.request("Hello", options)) as generation:
+            generation.loop.caches.target.reserve(min(longest, self.pair.config.context))
+            list(islice(generation, 1 + (1 if takes_k(drafter_of(options)) else WARM_UP_ROUNDS)))
+        self.forget()
+
+    def forget(self, drafts_only: bool = False) -> None:
+        """Empty the caches, so that the next request reads its whole prompt."""
+        with self._lock:
+            for caches in self._pool.idle:
+                for draft in caches.drafts.values():
+                    draft.roll_back(0)
+                if not drafts_only:
+                    caches.target.roll_back(0)
+
+    def with_draft(self, draft: Transformer | Model) -> "Engine":
+        """An engine that drafts with another model, such as `pair.draft`. It shares this one's caches."""
+        other = copy(self)
+        other._chosen_draft = draft
+        return other
 
 
 def _merged(options: Options | None, keywords: dict[str, Any]) -> Options:

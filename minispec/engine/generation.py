@@ -1,38 +1,16 @@
-"""One request: time its rounds, and end its text."""
+"""A running request: its rounds become text, timings and statistics."""
 
-import secrets
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from time import perf_counter
 
-from minispec.common.errors import MinispecError
+from minispec.auto.loop import TreeRound
 from minispec.decode import Round
-from minispec.engine.methods import find_rule, source_of
-from minispec.engine.options import VERIFIERS, Options, drafter_of
-from minispec.engine.records import Completion, Token
-from minispec.engine.statistics import Counts
-from minispec.engine.workspace import Workspace
-from minispec.model.cache import shared_prefix
-from minispec.text.prompt import Prompt
-
-RULES = {name: find_rule(name) for name in VERIFIERS}
-
-
-def new_seed() -> int:
-    return secrets.randbelow(2**31)
-
-
-class OutOfMemoryError(MinispecError):
-    pass
-
-
-@contextmanager
-def enough_memory() -> Iterator[None]:
-    try:
-        yield
-    except MemoryError:
-        raise OutOfMemoryError("the KV cache for this text doesn't fit in memory; use a shorter text") from None
+from minispec.engine.loops import Loop
+from minispec.engine.methods import SOURCES, source_of
+from minispec.engine.options import drafter_of
+from minispec.engine.records import Completion, Stats, Token
+from minispec.engine.timing import Stopwatch, Timing
 
 
 @dataclass(frozen=True)
@@ -41,48 +19,73 @@ class Step:
 
     round: Round
     tokens: list[Token]  # the round's, up to the end of the text
-    seconds: float  # spent on it; time that the reader of the stream takes isn't counted
+    timing: Timing
 
 
 class Generation:
-    """An iterator of steps, which `completion()` runs to the end and sums up."""
+    """An iterator of steps, which `completion()` runs to the end and sums up. Made by `Engine.start`."""
 
-    def __init__(self, workspace: Workspace, prompt: Prompt, options: Options) -> None:
-        pair, start = workspace.pair, perf_counter()
-        self.workspace = workspace
-        self.prompt = pair.encode(prompt, options)
-        self._encoding_seconds = perf_counter() - start
-        self._options = options
-        self._seed = new_seed() if options.seed is None else int(options.seed)
-        end = min(len(self.prompt) + options.max_tokens, pair.config.context)
-        self._ending = pair.ending(self.prompt, options, end - len(self.prompt))
-        with enough_memory():
-            self._rounds = workspace.loop(self.prompt, options, self._seed, end, prompt)
-        self._counts = Counts(source_of(drafter_of(options)), shared_prefix(workspace.target.tokens, self.prompt[:-1]))
-        self._tokens: list[Token] = []
+    def __init__(self, loop: Loop) -> None:
+        self.loop, self.request = loop, loop.request
+        prompt, options = self.request.tokens, self.request.options
+        self._ending = loop.pair.ending(prompt, options, self.request.end - len(prompt))
+        self._rounds = loop.rounds()
+        self._reused_tokens = loop.caches.shared(prompt[:-1])
+        self._stopwatch = loop.stopwatch or Stopwatch()
+        self._source = source_of(drafter_of(options))
 
-    def __iter__(self) -> "Generation":
+        # A round isn't kept, as its p and q take megabytes.
+        self.tokens: list[Token] = []
+        self.timings: list[Timing] = []
+        self._drafted = 0
+        self._accepted_from: Counter[str] = Counter()
+
+    def __iter__(self) -> Iterator[Step]:
         return self
 
     def __next__(self) -> Step:
         if self._ending.reason:
             raise StopIteration
-        start = perf_counter()
-        with enough_memory():
-            round_ = next(self._rounds)
-        tokens = []
+        self._stopwatch.restart()
+        round_, tokens = next(self._rounds), []
         for token, origin in zip(round_.tokens, round_.origins, strict=True):
             tokens.append(Token(token, self._ending.push(token), origin))
             if self._ending.reason:
                 break
-        seconds = perf_counter() - start + (0 if self._tokens else self._encoding_seconds)
-        self._tokens += tokens
-        self._counts.add(round_, tokens, seconds)
-        return Step(round_, tokens, seconds)
+        seconds = self._stopwatch.seconds() + (0 if self.tokens else self.request.seconds)
+        timing = Timing(seconds, len(round_.guesses), self._stopwatch.passes)
+
+        self.tokens += tokens
+        self.timings.append(timing)
+        self._count_guesses(round_, len(tokens))
+        return Step(round_, tokens, timing)
 
     def completion(self) -> Completion:
         while self._ending.reason is None:
             next(self)
-        ids, text = [token.id for token in self._tokens], "".join(token.text for token in self._tokens)
-        seed = self._seed if self._options.temperature > 0 else None
-        return Completion(self.prompt, ids, text, self._ending.reason, seed, self._counts.stats(), self._tokens)
+        ids, text = [token.id for token in self.tokens], "".join(token.text for token in self.tokens)
+        seed = self.loop.seed if self.request.options.temperature > 0 else None
+        return Completion(list(self.request.tokens), ids, text, self._ending.reason, seed, self._stats(), self.tokens)
+
+    def _count_guesses(self, round_: Round, delivered: int) -> None:
+        drafted, sources = len(round_.guesses), [self._source] * round_.accepted
+        if isinstance(round_, TreeRound):
+            drafted, sources = round_.drafted, round_.sources
+        self._drafted += drafted
+        self._accepted_from.update(sources[:delivered])
+
+    def _stats(self) -> Stats:
+        prefill, *rounds = (timing.seconds for timing in self.timings)
+        accepted = self._accepted_from.total()
+        examined = accepted + sum(token.origin == "resampled" for token in self.tokens)
+        return Stats(
+            ttft_s=prefill,
+            decode_tokens_per_s=(len(self.tokens) - 1) / sum(rounds) if rounds else None,
+            rounds=len(rounds),
+            drafted=self._drafted,
+            examined=examined,
+            accepted=accepted,
+            acceptance_rate=accepted / examined if examined else None,
+            accepted_from=dict.fromkeys(SOURCES, 0) | self._accepted_from,
+            reused_tokens=self._reused_tokens,
+        )

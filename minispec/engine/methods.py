@@ -39,15 +39,8 @@ SOURCES = ("draft", "runner_up", "lookup", "self")  # the keys that `accepted_fr
 TOKEN_RULE, BLOCK_RULE = "token", "block"
 RULES = {TOKEN_RULE: "minispec.verify:verify", BLOCK_RULE: "minispec.block:verify_block"}
 
-# What a drafter's constructor may ask for, and the names that its parameter may have.
-ALIASES = {
-    "draft": ("draft", "model", "draft_model"),
-    "target": ("target", "target_model"),
-    "self_draft": ("self_draft",),
-    "sampling": ("sampling",),
-    "vocabulary": ("vocabulary", "vocabulary_size", "vocab", "vocab_size", "n_vocab", "V"),
-    "xp": ("xp",),
-}
+# What a drafter's constructor may ask for, by the names of its parameters.
+PARAMETERS = ("draft", "target", "self_draft", "sampling", "vocabulary", "xp")
 
 
 def name_of(spec: Spec) -> str:
@@ -102,16 +95,16 @@ def find_drafter(spec: Spec) -> Callable[..., Any]:
         return lambda: SimpleNamespace(propose=found)
     constructor: Callable[..., Any] = found
     for name, parameter in parameters.items():
-        if _required(parameter) and not _meaning(name):
+        if _required(parameter) and name not in PARAMETERS:
             raise MinispecError(
-                f"{name_of(spec)} needs `{name}` to be made; minispec can supply only {', '.join(ALIASES)}"
+                f"{name_of(spec)} needs `{name}` to be made; minispec can supply only {', '.join(PARAMETERS)}"
             )
     return constructor
 
 
 def wants(spec: Spec) -> set[str]:
-    """The keys of `ALIASES` that the drafter's constructor asks for."""
-    return {thing for name in inspect.signature(find_drafter(spec)).parameters if (thing := _meaning(name))}
+    """The `PARAMETERS` that the drafter's constructor asks for."""
+    return set(PARAMETERS) & set(inspect.signature(find_drafter(spec)).parameters)
 
 
 def needs_draft(spec: Spec) -> bool:
@@ -120,11 +113,11 @@ def needs_draft(spec: Spec) -> bool:
 
 
 def make_drafter(spec: Spec, offered: Mapping[str, Callable[[], Any]]) -> "Drafter":
-    """A drafter for one text. `offered` has a function for each key of `ALIASES`, called only if that is asked for."""
+    """A drafter for one text. `offered` has a function for each of `PARAMETERS`, called only if that is asked for."""
     constructor, arguments = find_drafter(spec), {}
     for name, parameter in inspect.signature(constructor).parameters.items():
-        if (thing := _meaning(name)) in offered:
-            arguments[name] = offered[thing]()
+        if name in offered:
+            arguments[name] = offered[name]()
         elif _required(parameter):
             raise MinispecError(f"{name_of(spec)} needs `{name}` to be made; here there is only {', '.join(offered)}")
     with blamed_on(name_of(spec)):
@@ -132,10 +125,6 @@ def make_drafter(spec: Spec, offered: Mapping[str, Callable[[], Any]]) -> "Draft
     if not callable(getattr(drafter, "propose", None)):
         raise MinispecError(f"{name_of(spec)} has no method propose(self, text, k, chance)")
     return drafter
-
-
-def _meaning(parameter: str) -> str:
-    return next((thing for thing, aliases in ALIASES.items() if parameter in aliases), "")
 
 
 def _required(parameter: inspect.Parameter) -> bool:

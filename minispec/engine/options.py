@@ -1,6 +1,7 @@
 """What a request may ask for, checked once. It imports nothing heavy, so `--help` is instant."""
 
 import math
+import secrets
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -11,7 +12,6 @@ from minispec.engine.methods import AUTO, DRAFTERS, FIXED_K, RULES, Spec, find_d
 
 PAIRS = ("default", "small", "tiny")
 BACKENDS = ("auto", "numpy", "cpu", "cupy", "cuda")
-VERIFIERS = tuple(RULES)
 DEFAULT_K = 5
 
 
@@ -63,6 +63,11 @@ def drafter_of(options: Options) -> Spec:
 def k_of(options: Options) -> int:
     """The K that a drafter is really given. It is capped, so that a huge one doesn't draft far past the limit."""
     return min(options.k or DEFAULT_K, max(options.max_tokens, 64))
+
+
+def seed_of(options: Options) -> int:
+    """A fresh one at each call, unless the options name it."""
+    return secrets.randbelow(2**31) if options.seed is None else int(options.seed)
 
 
 def unheeded(options: Options) -> list[str]:

@@ -1,26 +1,41 @@
 """A target and its draft on one backend, each loaded when first needed."""
 
 from functools import cached_property
+from os import PathLike, fspath
+from pathlib import Path
 
-from minispec.auto.timings import Timings
 from minispec.common.errors import MinispecError, Notify, ignore
 from minispec.draft import Model
-from minispec.engine.loading import load_model, make_self_draft, self_draft_bytes
-from minispec.engine.model_files import ModelFiles
-from minispec.engine.names import Name, names
-from minispec.engine.options import BACKENDS, Options, check_choice, check_count
+from minispec.engine.options import BACKENDS, PAIRS, Options, check_choice, check_count
 from minispec.engine.translated_draft import TranslatedDrafter
 from minispec.model.checkpoint import Checkpoint
+from minispec.model.files import ModelFiles
 from minispec.model.hub import locate
+from minispec.model.loading import load_model, make_self_draft, self_draft_bytes
 from minispec.model.transformer import Transformer
 from minispec.ops.choose import choose
 from minispec.text.ending import Ending
 from minispec.text.prompt import Prompt, is_templated
 from minispec.text.translate import Translator
 
-__all__ = ["Name", "Pair", "names"]
+Name = str | PathLike[str]
 
 MOST_THREADS = 1024
+
+
+def names(pair: str, target: Name | None = None, draft: Name | None = None) -> tuple[str, str | None]:
+    """The target and the draft that `--pair`, `--target` and `--draft` add up to."""
+    check_choice("pair", pair, PAIRS)
+    if target is not None:
+        return fspath(target), None if draft is None else fspath(draft)
+    if pair == "tiny":
+        package = Path(__file__).parents[1]  # a wheel holds weights/ inside the package, a checkout beside it
+        weights = package / "weights" if (package / "weights").is_dir() else package.parent / "weights"
+        target, usual_draft = str(weights / "tiny-target"), str(weights / "tiny-draft")
+    else:
+        size = "1.7B" if pair == "default" else "360M"
+        target, usual_draft = f"HuggingFaceTB/SmolLM2-{size}-Instruct", "HuggingFaceTB/SmolLM2-135M-Instruct"
+    return target, usual_draft if draft is None else fspath(draft)
 
 
 class Pair:
@@ -102,14 +117,13 @@ class Pair:
         self._warn(f"auto goes without the self-draft: its {needed / 1e9:.1f} GB would leave too little memory")
         return False
 
-    @cached_property
-    def timings(self) -> Timings:
-        """What `auto` learns of this pair's costs. It starts from the bytes that each model's step reads."""
+    def draft_sizes(self) -> dict[str, float]:
+        """The bytes that a step of each draft reads, as a share of the target's."""
         target, draft = self.target_checkpoint, self.draft_checkpoint
         sizes = {"self": self_draft_bytes(self.target_files, self.ops) / target.bytes} if self.ops.tuned else {}
         if draft is not None and self.draft_name != self.target_name:
             sizes["draft"] = draft.parameters / (target.bytes if self.ops.tuned else target.parameters)
-        return Timings(sizes)
+        return sizes
 
     @cached_property
     def translated_draft(self) -> Transformer:

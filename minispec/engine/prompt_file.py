@@ -33,7 +33,7 @@ class Entry:
         return self.prompt if isinstance(self.prompt, str) else str(self.prompt[-1].get("content") or "")
 
     def request(self, options: Options) -> "tuple[Prompt, Options]":
-        """For `Generation(workspace, *entry.request(options))`. A record's own system message replaces `--system`."""
+        """For `engine.request(*entry.request(options))`. A record's own system message replaces `--system`."""
         has_system = not isinstance(self.prompt, str) and self.prompt[0]["role"] == "system"
         return self.prompt, replace(options, system=None) if has_system else options
 

@@ -15,8 +15,8 @@ import numpy as np
 
 from minispec.common.errors import MinispecError
 from minispec.draft import Model
-from minispec.engine.model_files import ModelFiles
 from minispec.engine.options import Options
+from minispec.model.files import ModelFiles
 from minispec.sampling import Chance, Logits, Probs, one_hot
 from minispec.text.prompt import Prompt, is_templated
 from minispec.text.translate import Translator
@@ -111,3 +111,18 @@ class TranslatedDrafter:
         """The guess for the end of the draft's turn: one of the target's end tokens, if it has any."""
         ends = [self.translator.target.eos, *sorted(self.target_files.config.eos)]
         return [token for token in ends if token is not None and 0 <= token < self.target_files.vocabulary][:1]
+
+
+class TranslatedModel:
+    """For `auto`: the drafter as a model of the target's ids, which allows no token but its guess."""
+
+    def __init__(self, drafter: TranslatedDrafter, target: Model) -> None:
+        self._drafter = drafter
+        self.context, self.vocabulary = target.context, target.vocabulary
+        self.tokens: list[int] = []
+
+    def score(self, text: list[int], n: int = 1) -> Logits:
+        self.tokens = list(text)
+        logits = np.full((1, self.vocabulary), -np.inf, np.float32)
+        logits[0, self._drafter.guess(text, 1) or [0]] = 0
+        return self._drafter.xp.asarray(logits)

@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from textwrap import dedent
 from typing import Any
@@ -13,13 +13,12 @@ import numpy as np
 from minispec.audit.wrong import accept_everything, resample_from_p
 from minispec.auto.loop import TreeRound, coupled
 from minispec.decode import Round, plain, speculative
-from minispec.engine.auto_setup import count_as_well_used
-from minispec.engine.generation import Generation, Step
-from minispec.engine.options import Options
-from minispec.engine.workspace import Workspace
+from minispec.engine.api import Engine
+from minispec.engine.generation import Step
+from minispec.engine.request import Request
+from minispec.engine.timing import Timing, round_costs
 from minispec.explore.bars import likeliest
 from minispec.explore.subject import Subject
-from minispec.explore.timeline import Timing, round_costs, timed
 from minispec.lab.measure.machine import describe
 from minispec.model.cache import Reader
 from minispec.theory import speedup, tokens_per_round
@@ -29,7 +28,6 @@ Json = dict[str, Any]
 
 BARS = 6  # for each position
 PROMPT_SHOWN = 2000  # characters
-WARM_UP_TOKENS = {"plain": 4, "fixed": 8, "auto": 24}  # auto learns what its passes cost
 QUOTED: tuple[Callable[..., Any], ...] = (
     *(plain, speculative, verify, residual, Reader.score, Reader.roll_back),
     *(resample_from_p, accept_everything, tokens_per_round, speedup, coupled),
@@ -37,16 +35,14 @@ QUOTED: tuple[Callable[..., Any], ...] = (
 
 
 def record(subject: Subject) -> Json:
-    pair, options = subject.pair, subject.fixed_k
-    workspace, speller = Workspace(pair), Speller(pair.tokenizer.pieces)
-    methods = {"plain": subject.plain, "fixed": options, "auto": subject.auto}
-    count_as_well_used(workspace.timings)
-    for name, method in methods.items():  # so that no run pays for being the first
-        brief = replace(method, max_tokens=min(method.max_tokens, WARM_UP_TOKENS[name]))
-        Generation(workspace, subject.prompt, brief).completion()
+    pair, options = subject.pair, subject.fixed_k.options
+    speller = Speller(pair.tokenizer.pieces)
+    requests = {"plain": subject.plain, "fixed": subject.fixed_k, "auto": subject.auto}
+    for request in requests.values():  # so that no run pays for being the first
+        subject.engine.warm_up(request.options, request.end)
     runs, timings = {}, {}
-    for name, method in methods.items():
-        runs[name], timings[name] = _run(workspace, subject.prompt, method, speller)
+    for name, request in requests.items():
+        runs[name], timings[name] = _run(subject.engine, request, speller)
     costs = round_costs(timings["plain"], timings["fixed"])
     machine = describe(pair)
     settings = subject.settings() | {"machine": f"{machine['cpu']}, {machine['cores']} cores"}
@@ -80,20 +76,20 @@ class Speller:
         return int(token)
 
 
-def _run(workspace: Workspace, prompt: str, options: Options, speller: Speller) -> tuple[Json, list[Timing]]:
-    workspace.clear()
-    generation = Generation(workspace, prompt, options)
-    rounds, timings, clock = [], [], 0.0
-    for step, timing in timed(generation, workspace.target):
-        passes = [
-            [each.model, round(clock + each.start, 6), round(clock + each.end, 6), each.tokens]
-            for each in timing.passes
-        ]
-        clock += timing.seconds
-        rounds.append({"end": round(clock, 6), "passes": passes, **_round(step, speller)})
-        timings.append(timing)
-    completion = generation.completion()
-    return {"rounds": rounds, "ending": completion.finish_reason, "alpha": completion.stats.acceptance_rate}, timings
+def _run(engine: Engine, request: Request, speller: Speller) -> tuple[Json, list[Timing]]:
+    engine.forget()
+    rounds, clock = [], 0.0
+    with engine.start(request, timed=True) as generation:
+        for step in generation:
+            passes = [
+                [each.model, round(clock + each.start, 6), round(clock + each.end, 6), each.tokens]
+                for each in step.timing.passes
+            ]
+            clock += step.timing.seconds
+            rounds.append({"end": round(clock, 6), "passes": passes, **_round(step, speller)})
+        completion = generation.completion()
+    run = {"rounds": rounds, "ending": completion.finish_reason, "alpha": completion.stats.acceptance_rate}
+    return run, generation.timings
 
 
 def _round(step: Step, speller: Speller) -> Json:

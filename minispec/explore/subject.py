@@ -1,9 +1,8 @@
 """What the demo and the page show: one prompt, decoded plainly, with fixed K, and with `auto`."""
 
-from dataclasses import replace
 from pathlib import Path
 
-from minispec.engine.generation import new_seed
+from minispec.engine.api import Engine
 from minispec.engine.methods import (
     AUTO,
     FIXED_K,
@@ -16,8 +15,7 @@ from minispec.engine.methods import (
     needs_draft,
     takes_k,
 )
-from minispec.engine.options import Options, k_of
-from minispec.engine.pair import Pair
+from minispec.engine.options import Options, k_of, seed_of
 
 # Examples, for when the user gives no prompt: a question, and an opening for a model that only continues text.
 CODE = ("Write a Python function that merges two sorted lists.", "class Queue:\n    def __init__(self, items):\n")
@@ -28,22 +26,24 @@ class Subject:
     """Making one reads no weights, and refuses a prompt or a drafter that the pair can't run."""
 
     def __init__(
-        self, pair: Pair, prompt: str | None, options: Options, example: tuple[str, str], no_draft: str = LOOKUP
+        self, engine: Engine, prompt: str | None, options: Options, example: tuple[str, str], no_draft: str = LOOKUP
     ) -> None:
         """`no_draft` guesses in the run with fixed K, if the pair has no draft and the options name no drafter."""
-        self.pair = pair
+        self.engine = engine
+        self.pair = pair = engine.pair
         question, opening = example
         self.prompt = prompt if prompt is not None else question if pair.chat.source and not options.raw else opening
-        self.prompt_tokens = pair.encode(self.prompt, options)
+        request = engine.request(self.prompt, options)
+        self.prompt_tokens = request.tokens
 
         drafter = options.drafter
         if drafter is None or not takes_k(drafter):
             drafter = FIXED_K if pair.draft_name else no_draft
         if needs_draft(drafter):
             pair.require_draft()
-        self.fixed_k = replace(options, drafter=drafter, seed=new_seed() if options.seed is None else options.seed)
-        self.plain = replace(self.fixed_k, drafter=PLAIN, k=None, verifier=None)
-        self.auto = replace(self.plain, drafter=AUTO)
+        self.fixed_k = request.changed(drafter=drafter, seed=seed_of(options))
+        self.plain = self.fixed_k.changed(drafter=PLAIN, k=None, verifier=None)
+        self.auto = self.plain.changed(drafter=AUTO)
 
         self.drafter, self.rule = name_of(drafter), name_of(options.verifier or TOKEN_RULE)
         self.has_own_code = built_in(drafter) is None or self.rule not in RULES
@@ -51,7 +51,7 @@ class Subject:
         self.k = max(1, min(k_of(options), pair.config.context - len(self.prompt_tokens) - 2))
 
     def settings(self) -> dict[str, str]:
-        pair, options = self.pair, self.fixed_k
+        pair, options = self.pair, self.fixed_k.options
         settings = {"target": _label(pair.target_name, pair.target_checkpoint.parameters)}
         if pair.draft_name and pair.draft_checkpoint:
             rounded = pair.ops.tuned and pair.draft_name != pair.target_name

@@ -9,12 +9,12 @@ from minispec import Options
 from minispec.auto.loop import coupled
 from minispec.auto.tree import Tree
 from minispec.decode import plain
-from minispec.engine.generation import Generation, Workspace
+from minispec.engine.api import Engine
 from minispec.engine.pair import Pair, names
 from minispec.model.cache import Reader
 from minispec.ops.cpu import backend
 from minispec.sampling import Sampling
-from tests.support import favourable_workspace, random_model
+from tests.support import favourable_engine, random_model
 
 SAMPLINGS = st.builds(
     Sampling,
@@ -67,17 +67,17 @@ def test_hostile_trees_never_change_the_text(tuned_ops):
 
 def test_the_real_planner_never_changes_the_text_on_any_thread_count(tuned_tiny, monkeypatch, steady_clock):
     monkeypatch.setattr(backend, "THREADED_BYTES", 0)
-    baseline, sources = Workspace(tuned_tiny), set()
-    workspaces = [favourable_workspace(Pair(*names("tiny"), tuned_tiny.ops.name, threads)) for threads in (1, 3)]
-    workspaces.append(favourable_workspace(tuned_tiny, draft=9))  # lookup alone
-    workspaces += [favourable_workspace(tuned_tiny, self=0.02, draft=draft) for draft in (0.002, 9)]
+    baseline, sources = Engine(tuned_tiny), set()
+    engines = [favourable_engine(Pair(*names("tiny"), tuned_tiny.ops.name, threads)) for threads in (1, 3)]
+    engines.append(favourable_engine(tuned_tiny, draft=9))  # lookup alone
+    engines += [favourable_engine(tuned_tiny, self=0.02, draft=draft) for draft in (0.002, 9)]
 
     @settings(max_examples=30)
-    @given(SAMPLINGS, SEEDS, st.sampled_from(["ROMEO:\n", "x = [1, 2]\ny = [1, 2]\nz"]), st.sampled_from(workspaces))
-    def check(sampling, seed, prompt, workspace):
+    @given(SAMPLINGS, SEEDS, st.sampled_from(["ROMEO:\n", "x = [1, 2]\ny = [1, 2]\nz"]), st.sampled_from(engines))
+    def check(sampling, seed, prompt, engine):
         shared = {**vars(sampling), "seed": seed, "max_tokens": 30}
-        auto = Generation(workspace, prompt, Options(drafter="auto", **shared)).completion()
-        assert auto.tokens == Generation(baseline, prompt, Options(drafter="none", **shared)).completion().tokens
+        auto = engine.generate(prompt, Options(drafter="auto", **shared))
+        assert auto.tokens == baseline.generate(prompt, Options(drafter="none", **shared)).tokens
         sources.update(source for source, count in auto.stats.accepted_from.items() if count)
 
     check()

@@ -2,10 +2,10 @@
 
 import pytest
 
+from minispec.auto.given_timings import GivenTimings
 from minispec.auto.loop import coupled
 from minispec.auto.planner import Planner, Request
 from minispec.auto.timings import MOST_ROWS
-from minispec.engine.given_timings import GivenTimings
 from minispec.model.cache import Reader
 from minispec.model.self_draft import SelfDraft, rounded_copy
 from minispec.ops.backend import Ops

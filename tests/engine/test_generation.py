@@ -1,14 +1,12 @@
 """Endings, statistics and awkward pairs, for every drafter."""
 
-from itertools import islice
-
 import pytest
 
 from minispec import Options
-from minispec.engine.generation import Generation
+from minispec.engine.api import Engine
 from minispec.engine.pair import Pair
-from minispec.engine.workspace import Workspace
-from tests.support import TINY_TARGET, copy_model, edit_json, favourable_workspace, random_checkpoint
+from minispec.model.cache import Reader
+from tests.support import TINY_TARGET, copy_model, edit_json, favourable_engine, random_checkpoint, steps_of
 
 pytestmark = pytest.mark.usefixtures("steady_clock")
 
@@ -24,7 +22,7 @@ every_method = pytest.mark.parametrize("method", METHODS)
 
 def complete(pair, method=None, prompt=PROMPT, **options):
     options = Options(**{"max_tokens": 40, **METHODS.get(method, {"drafter": "none"}), **options})
-    return Generation(favourable_workspace(pair), prompt, options).completion()
+    return favourable_engine(pair).generate(prompt, options)
 
 
 def assert_as_plain(pair, method, **options):
@@ -36,7 +34,7 @@ def assert_as_plain(pair, method, **options):
 
 def inside_an_accepted_run(pair, method):
     """The length of a text whose last token, new to it, was accepted in a round that went on."""
-    steps = Generation(favourable_workspace(pair), PROMPT, Options(max_tokens=40, **METHODS[method]))
+    steps = steps_of(favourable_engine(pair), PROMPT, Options(max_tokens=40, **METHODS[method]))
     tokens = [token for step in steps for token in step.tokens]
     ids = [token.id for token in tokens]
     return next(i + 1 for i, token in enumerate(tokens) if token.origin == "accepted" and token.id not in ids[:i])
@@ -109,7 +107,9 @@ def test_a_seed_that_we_chose_is_reported_and_gives_the_text_again(tiny):
 
 
 def test_the_first_token_doesnt_wait_for_the_draft(tiny):
-    workspace = Workspace(tiny)
-    (first,) = islice(Generation(workspace, PROMPT, Options(drafter="model")), 1)
+    draft = Reader(tiny.draft)
+    engine = Engine(tiny).with_draft(draft)
+    with engine.start(engine.request(PROMPT, drafter="model")) as generation:
+        first = next(generation)
     assert [token.origin for token in first.tokens] == ["plain"]
-    assert workspace.draft.tokens == []
+    assert draft.tokens == []

@@ -9,11 +9,11 @@ import pytest
 from minispec import MinispecError, Options
 from minispec.audit.scripted import constant
 from minispec.draft import LookupDrafter, ModelDrafter
-from minispec.engine.generation import Generation
-from minispec.engine.methods import ALIASES, make_drafter, name_of, needs_draft
+from minispec.engine.api import Engine
+from minispec.engine.methods import PARAMETERS, make_drafter, name_of, needs_draft
 from minispec.engine.pair import Pair, names
-from minispec.engine.workspace import Workspace
 from minispec.verify import verify
+from tests.support import steps_of
 
 PROMPT = "def area(self, width, height):\n    return width * height\n\ndef area(self, width,"
 
@@ -30,9 +30,9 @@ def write(tmp_path, monkeypatch):
     return lambda code: (tmp_path / "mine.py").write_text(dedent(code))
 
 
-def complete(pair, workspace=None, **options):
+def complete(pair, engine=None, **options):
     options = Options(**{"max_tokens": 12, "temperature": 0.7, "seed": 1} | options)
-    return Generation(workspace or Workspace(pair), PROMPT, options).completion()
+    return (engine or Engine(pair)).generate(PROMPT, options)
 
 
 @pytest.mark.parametrize("name", ["Class", "instance", "factory", "propose", "Class.made"])
@@ -41,11 +41,11 @@ def test_every_form_of_drafter_gives_the_tokens_of_the_built_in_that_it_copies(p
         from minispec.draft import LookupDrafter
         class Class:
             made = LookupDrafter(2048)
-            def __init__(self, vocab_size, unused=3):
-                self.propose = LookupDrafter(vocab_size).propose
+            def __init__(self, vocabulary, unused=3):
+                self.propose = LookupDrafter(vocabulary).propose
         instance = Class(2048)
-        def factory(V):
-            return Class(V)
+        def factory(vocabulary):
+            return Class(vocabulary)
         def propose(text, k, chance):
             guesses, q = instance.propose(text, k, chance)
             return tuple(guesses), q.tolist()
@@ -63,15 +63,15 @@ def test_a_drafter_and_a_rule_may_be_given_as_objects(pair):
 
 
 def test_the_target_that_a_drafter_gets_has_the_same_weights_and_a_cache_of_its_own(pair):
-    given, workspace = [], Workspace(pair)
+    given, engine = [], Engine(pair)
 
     def itself(target, sampling):
         given.append(target)
         return ModelDrafter(target, sampling)
 
-    stats = complete(pair, workspace, drafter=itself, temperature=0).stats
+    stats = complete(pair, engine, drafter=itself, temperature=0).stats
     assert stats.acceptance_rate == 1
-    assert given[0].model is pair.target and given[0] is not workspace.target
+    assert given[0].model is pair.target and given[0] is not engine._pool.idle[0].target
 
 
 def test_a_drafter_observes_each_round_that_it_proposed_for(pair):
@@ -82,22 +82,22 @@ def test_a_drafter_observes_each_round_that_it_proposed_for(pair):
             seen.append((round_.tokens.copy(), round_.guesses, id(round_.p)))
             round_.tokens.clear()  # which mustn't reach the text
 
-    steps = list(Generation(Workspace(pair), PROMPT, Options(drafter=Watching, max_tokens=12)))
+    steps = steps_of(Engine(pair), PROMPT, Options(drafter=Watching, max_tokens=12))
     assert seen == [(step.round.tokens, step.round.guesses, id(step.round.p)) for step in steps[1:]] != []
 
 
 def test_only_what_a_constructor_asks_for_is_loaded():
-    offered = dict.fromkeys(ALIASES, lambda: 1 / 0) | {"vocabulary": lambda: 7}
-    assert make_drafter(lambda n_vocab: LookupDrafter(n_vocab), offered).vocabulary == 7
-    specs = ["none", "lookup", lambda target: None, "model", "auto", lambda draft_model: None]
+    offered = dict.fromkeys(PARAMETERS, lambda: 1 / 0) | {"vocabulary": lambda: 7}
+    assert make_drafter(lambda vocabulary: LookupDrafter(vocabulary), offered).vocabulary == 7
+    specs = ["none", "lookup", lambda target: None, "model", "auto", lambda draft: None]
     assert [needs_draft(spec) for spec in specs] == [False] * 3 + [True] * 3
 
 
-def test_a_workspace_drafts_with_any_model(pair):
+def test_an_engine_drafts_with_any_model(pair):
     plain = complete(pair, drafter="none", temperature=0)
-    workspace = Workspace(pair)
+    engine = Engine(pair)
     for draft, alpha in [(pair.target, 1), (constant(np.eye(2048)[5]), 0)]:
-        completion = complete(pair, workspace.with_draft(draft), drafter="model", temperature=0)
+        completion = complete(pair, engine.with_draft(draft), drafter="model", temperature=0)
         assert (completion.tokens, completion.stats.acceptance_rate) == (plain.tokens, alpha)
 
 

@@ -6,15 +6,14 @@ from pathlib import Path
 import pytest
 
 from minispec import Options
-from minispec.engine.generation import Generation
-from tests.support import favourable_workspace
+from tests.support import favourable_engine
 
 CASES = [json.loads(line) for line in Path(__file__).with_name("released_tokens.jsonl").read_text().splitlines()]
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: "-".join(map(str, case["options"].values())))
 def test_a_seed_gives_the_tokens_that_it_gave_in_the_release(tiny, case):
-    workspace = favourable_workspace(tiny)
+    engine = favourable_engine(tiny)
     if case["options"].get("drafter") != "auto":
-        workspace = workspace.with_draft(tiny.draft)  # as recorded; the int8 draft has another q
-    assert Generation(workspace, case["prompt"], Options(**case["options"])).completion().tokens == case["tokens"]
+        engine = engine.with_draft(tiny.draft)  # as recorded; the int8 draft has another q
+    assert engine.generate(case["prompt"], Options(**case["options"])).tokens == case["tokens"]

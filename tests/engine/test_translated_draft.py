@@ -10,12 +10,11 @@ from safetensors.numpy import load_file, save_file
 from minispec import Options
 from minispec.audit.exact import first_tokens
 from minispec.decode import plain, speculative
-from minispec.engine.generation import Generation
 from minispec.engine.pair import Pair
 from minispec.model.cache import Reader
 from minispec.model.checkpoint import EMBEDDING
 from minispec.sampling import Chance, Sampling
-from tests.support import TINY_DRAFT, TINY_TARGET, chat_model, copy_model, edit_json, favourable_workspace
+from tests.support import TINY_DRAFT, TINY_TARGET, chat_model, copy_model, edit_json, favourable_engine
 from tests.text.families import save
 
 RAW, GREEDY = Options(raw=True), Sampling()
@@ -51,8 +50,7 @@ def test_greedy_text_is_the_targets_and_guesses_are_accepted(renumbered, backend
 def test_auto_takes_its_guesses_and_gives_the_text_of_plain_decoding(renumbered, backend, steady_clock, options):
     pair, options = Pair(str(TINY_TARGET), renumbered, backend), Options(max_tokens=30, **options)
     auto, expected = (
-        Generation(favourable_workspace(pair), CODE, replace(options, drafter=drafter)).completion()
-        for drafter in ("auto", "none")
+        favourable_engine(pair).generate(CODE, replace(options, drafter=drafter)) for drafter in ("auto", "none")
     )
     assert auto.tokens == expected.tokens
     assert auto.stats.accepted_from["draft"] >= 3
@@ -64,14 +62,13 @@ def test_a_useless_draft_that_runs_out_of_context_leaves_the_text_as_it_is(
     tmp_path, folders, steady_clock, target, draft, drafter
 ):
     short = copy_model(tmp_path / "draft", folders[draft], max_position_embeddings=24)
-    workspace = favourable_workspace(Pair(folders[target], str(short), "numpy"))
+    engine = favourable_engine(Pair(folders[target], str(short), "numpy"))
     tokens, expected = (
-        Generation(workspace, "pay 投", Options(drafter=name, max_tokens=40)).completion().tokens
-        for name in (drafter, "none")
+        engine.generate("pay 投", Options(drafter=name, max_tokens=40)).tokens for name in (drafter, "none")
     )
     assert tokens == expected
     assert len(tokens) > 24
-    assert workspace.translated_draft.passes > 0
+    assert engine._pool.idle[0].draft(engine.pair.translated_draft).tokens
 
 
 @dataclass

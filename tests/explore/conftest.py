@@ -2,8 +2,9 @@ import shutil
 
 import pytest
 
+from minispec.auto.given_timings import GivenTimings
 from minispec.auto.timings import MOST_ROWS
-from minispec.engine.given_timings import GivenTimings
+from minispec.engine.api import Engine
 from minispec.engine.options import Options
 from minispec.engine.pair import Pair, names
 from minispec.explore.record import record
@@ -17,11 +18,11 @@ def recorded():
 
     def run(prompt=None, draft=True, timings=None, **changes):
         target, usual_draft = names("tiny")
-        pair = Pair(target, usual_draft if draft else None, "numpy")
+        engine = Engine(Pair(target, usual_draft if draft else None, "numpy"))
         if timings:
-            pair.timings = timings
+            engine.auto.timings = timings
         options = Options(**{"max_tokens": 24, "temperature": 0.8, "seed": 0} | changes)
-        return record(Subject(pair, prompt, options, PROSE))
+        return record(Subject(engine, prompt, options, PROSE))
 
     return run
 

@@ -6,11 +6,11 @@ import pytest
 
 import minispec
 from minispec.engine.pair import Pair, names
+from minispec.engine.timing import Pass, RoundCosts, Timing, round_costs
 from minispec.explore.bars import likeliest
 from minispec.explore.record import Speller, record
 from minispec.explore.render import recording_in, render
 from minispec.explore.subject import PROSE, Subject
-from minispec.explore.timeline import Pass, RoundCosts, Timing, round_costs
 from minispec.model.storage import Storage
 
 PAGE = Path(__file__).parents[2] / "docs/explore.html"
@@ -101,5 +101,5 @@ def test_the_committed_page_is_up_to_date():
 
 def test_auto_is_recorded_with_both_drafts_however_short_the_text():
     pair = Pair(*names("tiny"), "cpu")
-    record(Subject(pair, None, minispec.Options(max_tokens=8, seed=0), PROSE))
+    record(Subject(minispec.Engine(pair), None, minispec.Options(max_tokens=8, seed=0), PROSE))
     assert {"int8_draft", "self_draft"} <= set(vars(pair))

@@ -2,13 +2,11 @@ from dataclasses import replace
 
 import pytest
 
-from minispec.engine.generation import Generation
+from minispec.engine.api import Engine
 from minispec.engine.options import Options
 from minispec.engine.prompt_file import Entry
-from minispec.engine.workspace import Workspace
 from minispec.lab.measure.acceptance import sample_text
 from minispec.lab.measure.frequencies import count_frequencies
-from minispec.lab.measure.harness import timed_workspace
 from minispec.lab.measure.plan import QUICK, make_plan
 from minispec.lab.measure.row_costs import time_rows
 from minispec.lab.measure.speedups import alpha, runs_of
@@ -26,7 +24,7 @@ def planned(pair, **options):
 
 @pytest.mark.slow
 def test_a_greedy_trial_writes_one_text_by_every_method_each_with_its_own_draft(tuned_tiny):
-    trial = Trials(timed_workspace(tuned_tiny), planned(tuned_tiny)).run(0, lambda subject: None)
+    trial = Trials(Engine(tuned_tiny), planned(tuned_tiny)).run(0, lambda subject: None)
     methods = [run["method"] for run in trial["runs"]]
     assert methods[0] == methods[-1] == PLAIN and methods.count(PLAIN) == 3
     assert {AUTO, INT8, SELF, *(f"K = {k}" for k in range(1, 11))} < set(methods)
@@ -43,16 +41,16 @@ def test_the_users_rule_is_counted_too_and_may_change_its_arguments(pair, tmp_pa
     )
     rule = f"{tmp_path / 'mine.py'}:keep_all"
     plan = planned(pair, verifier=rule, k=2)
-    counts = count_frequencies(Workspace(pair), plan)["counts"]
+    counts = count_frequencies(Engine(pair), plan)["counts"]
     assert counts[rule] == counts["draft"] != counts["lab"]
-    sample = sample_text(Workspace(pair), plan, 0, 1.0)
+    sample = sample_text(Engine(pair), plan, 0, 1.0)
     assert sample["replayed"]["token"] < sample["replayed"][rule] == 3 * sample["rounds"]
 
 
 def test_the_heat_maps_counts_add_up_to_the_completions_statistics(pair):
-    sample = sample_text(Workspace(pair), planned(pair, k=3), 0, 1.0)
+    sample = sample_text(Engine(pair), planned(pair, k=3), 0, 1.0)
     options = Options(k=3, temperature=1.0, seed=3, max_tokens=QUICK.untimed_tokens)
-    completion = Generation(Workspace(pair), PROMPT, options).completion()
+    completion = Engine(pair).generate(PROMPT, options)
     assert (sum(sample["accepted"]), sum(sample["examined"])) == (completion.stats.accepted, completion.stats.examined)
     assert sample["examined"][0] == sample["rounds"] == completion.stats.rounds
     assert "".join(text for text, _ in sample["tokens"]) == completion.text
@@ -60,7 +58,7 @@ def test_the_heat_maps_counts_add_up_to_the_completions_statistics(pair):
 
 @pytest.mark.parametrize("top_k", [None, 3])
 def test_the_frequencies_tell_the_token_rule_from_the_wrong_one_and_the_draft(pair, top_k):
-    found = count_frequencies(Workspace(pair), planned(pair, top_k=top_k))
+    found = count_frequencies(Engine(pair), planned(pair, top_k=top_k))
     fits = {source: p_value(counts, found["p"]) >= SIGNIFICANCE for source, counts in found["counts"].items()}
     assert fits == {"lab": True, "wrong": False, "draft": False}
     assert {sum(counts) for counts in found["counts"].values()} == {DRAWS}

@@ -2,11 +2,11 @@ from dataclasses import replace
 
 import pytest
 
-from minispec.engine import generation
+from minispec.engine import api, timing
+from minispec.engine.api import Engine
 from minispec.engine.options import Options
 from minispec.engine.prompt_file import Entry
-from minispec.lab.measure import harness
-from minispec.lab.measure.harness import OurMethod, rotated, timed_workspace
+from minispec.lab.measure.harness import OurMethod, rotated
 from minispec.model.cache import Reader
 
 ENTRY = Entry("KING:\nThe night is long, and yet no rider comes.\n")
@@ -14,7 +14,7 @@ ENTRY = Entry("KING:\nThe night is long, and yet no rider comes.\n")
 
 @pytest.fixture
 def method(pair):
-    return OurMethod("fixed K", timed_workspace(pair), Options(k=3, max_tokens=12, temperature=0.8, seed=1))
+    return OurMethod("fixed K", Engine(pair, caches=1), Options(k=3, max_tokens=12, temperature=0.8, seed=1))
 
 
 def test_the_methods_take_turns_at_going_first():
@@ -26,13 +26,13 @@ def test_without_a_prefill_the_text_is_the_same_and_the_draft_still_starts_empty
     at_first, score = {}, Reader.score
 
     def noting(self, text, n=1):
-        at_first.setdefault(self, len(self.tokens))
+        at_first.setdefault(self.model.config.layers, len(self.tokens))
         return score(self, text, n)
 
     monkeypatch.setattr(Reader, "score", noting)
     cached = replace(method, prefill=False).run(ENTRY)
-    assert cached["tokens"] == fresh["tokens"] and at_first[method.workspace.draft] == 0
-    assert cached["reused_tokens"] == len(method.workspace.pair.encode(ENTRY.prompt, method.options)) - 1
+    assert cached["tokens"] == fresh["tokens"] and at_first[method.engine.pair.int8_draft.config.layers] == 0
+    assert cached["reused_tokens"] == len(method.engine.pair.encode(ENTRY.prompt, method.options)) - 1
     assert fresh["reused_tokens"] == method.run(ENTRY)["reused_tokens"] == 0
 
 
@@ -40,11 +40,11 @@ def test_r_and_v_are_timed_inside_the_rounds_and_leave_the_drafts_prefill_out(me
     now, score = [0.0], Reader.score
 
     def on_a_made_up_clock(self, text, n=1):
-        now[0] += 10 + n if self is method.workspace.target else 2 if self.tokens else 500
+        now[0] += 10 + n if self.model is method.engine.pair.target else 2 if self.tokens else 500
         return score(self, text, n)
 
     monkeypatch.setattr(Reader, "score", on_a_made_up_clock)
-    for module in (harness, generation):
+    for module in (api, timing):
         monkeypatch.setattr(module, "perf_counter", lambda: now[0])
     run = method.run(ENTRY)
     assert (run["guess_seconds"], run["scoring_seconds"]) == (2, 14)

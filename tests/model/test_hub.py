@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from minispec.engine.names import names
+from minispec.engine.pair import names
 from tests.support import TINY_DRAFT, offline_environment
 
 COMMIT = "a" * 40

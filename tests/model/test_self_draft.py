@@ -6,9 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from minispec import MinispecError, Options
-from minispec.engine.generation import Generation
+from minispec.engine.api import Engine
 from minispec.engine.pair import Pair, names
-from minispec.engine.workspace import Workspace
 from minispec.model.cache import Reader
 from minispec.model.self_draft import SelfDraft, rounded_copy
 from tests.support import host, random_model
@@ -46,8 +45,7 @@ def test_the_rounded_copy_prefills_nothing_and_doesnt_change_the_targets_logits(
 
 def test_as_a_fixed_k_drafter_it_gives_the_greedy_text_and_is_mostly_right(tiny):
     plain, drafted = (
-        Generation(Workspace(tiny), "ROMEO:\n", Options(drafter=drafter, max_tokens=30)).completion()
-        for drafter in ("none", "self")
+        Engine(tiny).generate("ROMEO:\n", Options(drafter=drafter, max_tokens=30)) for drafter in ("none", "self")
     )
     assert drafted.tokens == plain.tokens
     assert drafted.stats.acceptance_rate > 0.8
@@ -57,19 +55,19 @@ def test_as_a_fixed_k_drafter_it_gives_the_greedy_text_and_is_mostly_right(tiny)
 def test_without_the_memory_for_it_auto_says_so_and_goes_on(tuned_backend, monkeypatch):
     notes = []
     pair = Pair(names("tiny")[0], None, tuned_backend, notify=notes.append)
-    workspace = Workspace(pair)
+    engine, _ = Engine(pair), pair.target
     monkeypatch.setattr(pair.ops, "free_bytes", lambda: 1000)
     for _ in range(2):
-        assert len(Generation(workspace, "ROMEO:\n", Options(max_tokens=30)).completion().tokens) == 30
+        assert len(engine.generate("ROMEO:\n", Options(max_tokens=30)).tokens) == 30
     assert sum("without the self-draft" in note for note in notes) == 1
     with pytest.raises(MinispecError, match="self-draft doesn't fit"):
-        Generation(workspace, "ROMEO:\n", Options(drafter="self"))
+        engine.generate("ROMEO:\n", drafter="self")
 
 
 def test_a_short_request_loads_neither_draft_but_several_do(tuned_backend):
     pair = Pair(*names("tiny"), tuned_backend)
-    loaded = []
+    engine, loaded = Engine(pair), []
     for _ in range(20):
-        Generation(Workspace(pair), "ROMEO:\n", Options(max_tokens=16)).completion()
+        engine.generate("ROMEO:\n", Options(max_tokens=16))
         loaded.append({"int8_draft", "self_draft"} & set(vars(pair)))
     assert (loaded[0], loaded[-1]) == (set(), {"int8_draft", "self_draft"})

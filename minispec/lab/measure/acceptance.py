@@ -4,8 +4,7 @@ from dataclasses import replace
 from statistics import mean
 
 from minispec.decode import Round
-from minispec.engine.generation import Generation
-from minispec.engine.workspace import Workspace
+from minispec.engine.api import Engine
 from minispec.lab.measure.plan import Plan
 from minispec.lab.results import Sample
 from minispec.sampling import Chance
@@ -14,7 +13,7 @@ from minispec.verify import Verifier
 REPLAYS = 8  # of each round through each rule: comparing rules on the same guesses takes no further pass
 
 
-def sample_text(workspace: Workspace, plan: Plan, number: int, temperature: float) -> Sample:
+def sample_text(engine: Engine, plan: Plan, number: int, temperature: float) -> Sample:
     """Complete the plan's prompt `number`. The caches aren't cleared, so a prompt is read only once."""
     entry, seed, rules = plan.prompts[number], plan.seed + number, plan.rules
     options = replace(
@@ -31,16 +30,17 @@ def sample_text(workspace: Workspace, plan: Plan, number: int, temperature: floa
         replayed=dict.fromkeys(rules, 0.0),
     )
     chance = Chance(seed + len(plan.prompts))  # no text is drawn with this seed
-    for step in Generation(workspace, *entry.request(options)):
-        for position, token in enumerate(step.tokens):
-            sample["tokens"].append((token.text, token.origin))
-            if token.origin in ("accepted", "resampled"):
-                sample["examined"][position] += 1
-                sample["accepted"][position] += token.origin == "accepted"
-        if step.round.guesses:
-            sample["rounds"] += 1
-            for name, rule in rules.items():
-                sample["replayed"][name] += _replay(step.round, rule, chance)
+    with engine.start(engine.request(*entry.request(options))) as generation:
+        for step in generation:
+            for position, token in enumerate(step.tokens):
+                sample["tokens"].append((token.text, token.origin))
+                if token.origin in ("accepted", "resampled"):
+                    sample["examined"][position] += 1
+                    sample["accepted"][position] += token.origin == "accepted"
+            if step.round.guesses:
+                sample["rounds"] += 1
+                for name, rule in rules.items():
+                    sample["replayed"][name] += _replay(step.round, rule, chance)
     return sample
 
 

@@ -6,10 +6,10 @@ from functools import partial
 from time import perf_counter
 from typing import cast
 
+from minispec.engine.api import Engine
 from minispec.engine.pair import Pair
 from minispec.lab.measure.acceptance import sample_text
 from minispec.lab.measure.frequencies import count_frequencies
-from minispec.lab.measure.harness import timed_workspace
 from minispec.lab.measure.machine import describe
 from minispec.lab.measure.plan import Plan
 from minispec.lab.measure.row_costs import backends, time_rows
@@ -22,8 +22,8 @@ class Experiments:
 
     def __init__(self, pair: Pair, plan: Plan, threads: int | None) -> None:
         self._plan, self._threads = plan, threads
-        self._trials = Trials(timed_workspace(pair), plan)
-        self._workspace = self._trials.stored
+        self._trials = Trials(Engine(pair, caches=1), plan)
+        self._engine = self._trials.stored
         timed = len(plan.timed) * len(self._trials.order(0))
         # The calls of `begin` to come. With a large target they are about equally far apart.
         self.steps = timed + len(plan.prompts) * len(plan.temperatures) + 1 + len(backends(pair))
@@ -38,7 +38,7 @@ class Experiments:
         yield results
 
     def _measure(self, results: Results, begin: Callable[[str, str], None]) -> Iterator[None]:
-        plan, pair = self._plan, self._workspace.pair
+        plan, pair = self._plan, self._engine.pair
         for number in range(len(plan.timed)):
             stage = f"Trial {number + 1} of {len(plan.timed)}"
             results["trials"].append(self._trials.run(number, partial(begin, stage)))
@@ -46,10 +46,10 @@ class Experiments:
         for number in range(len(plan.prompts)):
             for temperature in plan.temperatures:
                 begin(f"Acceptance {number + 1} of {len(plan.prompts)}", f"temperature {temperature:g}")
-                results["samples"].append(sample_text(self._workspace, plan, number, temperature))
+                results["samples"].append(sample_text(self._engine, plan, number, temperature))
                 yield
         begin("Losslessness", f"{plan.size.draws:,} draws")
-        results["frequencies"] = count_frequencies(self._workspace, plan)
+        results["frequencies"] = count_frequencies(self._engine, plan)
         yield
         for backend in backends(pair):
             begin("Cost of a pass", backend)
@@ -57,7 +57,7 @@ class Experiments:
             yield
 
     def _empty_results(self) -> Results:
-        plan, pair = self._plan, self._workspace.pair
+        plan, pair = self._plan, self._engine.pair
         given = ("temperature", "top_k", "top_p", "stop", "raw", "system")
         settings = {
             "target": pair.target_name,

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from minispec.audit.wrong import resample_from_p
-from minispec.engine.generation import Generation
-from minispec.engine.workspace import Workspace
+from minispec.engine.api import Engine
 from minispec.lab.measure.plan import Plan
 from minispec.lab.results import Frequencies
+from minispec.model.cache import Reader
 from minispec.sampling import Chance, Probs, Sampling
 from minispec.verify import Verifier, verify
 
@@ -17,9 +17,9 @@ POSITIONS = 16  # of one text, among which one is chosen
 SHOWN = 7  # tokens counted singly; the rest are counted together
 
 
-def count_frequencies(workspace: Workspace, plan: Plan) -> Frequencies:
+def count_frequencies(engine: Engine, plan: Plan) -> Frequencies:
     temperature = plan.options.temperature or 1.0  # greedy decoding has no frequencies to show
-    text, p, q = _revealing_position(workspace, plan, temperature)
+    text, p, q = _revealing_position(engine, plan, temperature)
     rows = np.stack([p, p])  # the second row decides only the bonus token, which isn't counted
     chance = Chance(plan.seed)
     rules: dict[str, Verifier] = {"lab": verify, "wrong": resample_from_p}
@@ -38,7 +38,7 @@ def count_frequencies(workspace: Workspace, plan: Plan) -> Frequencies:
     def with_rest(values: list, total: float) -> list:
         return [*values, max(0, total - sum(values))]
 
-    decode = workspace.pair.tokenizer.decode
+    decode = engine.pair.tokenizer.decode
     return Frequencies(
         context=decode(text),
         temperature=temperature,
@@ -49,13 +49,13 @@ def count_frequencies(workspace: Workspace, plan: Plan) -> Frequencies:
     )
 
 
-def _revealing_position(workspace: Workspace, plan: Plan, temperature: float) -> tuple[list[int], Probs, Probs]:
+def _revealing_position(engine: Engine, plan: Plan, temperature: float) -> tuple[list[int], Probs, Probs]:
     """A text, and p and q after it, where a wrong resample matters: if p = q, any rule is lossless."""
     options = replace(plan.options, drafter="none", temperature=temperature, seed=plan.seed + 1, max_tokens=POSITIONS)
-    completion = Generation(workspace, *plan.prompts[0].request(options)).completion()
+    completion = engine.generate(*plan.prompts[0].request(options))
     text, n = completion.prompt_tokens + completion.tokens[:-1], len(completion.tokens)
     sampling = Sampling(temperature, options.top_k, options.top_p)
-    p, q = (sampling.probs(reader.score(text, n)) for reader in (workspace.target, workspace.draft))
+    p, q = (sampling.probs(Reader(model).score(text, n)) for model in (engine.pair.target, engine.pair.draft))
     overlap = np.minimum(p, q)
     bias = overlap - overlap.sum(axis=1, keepdims=True) * p  # what resampling from p adds to each token
     best = int(np.abs(bias).max(axis=1).argmax())

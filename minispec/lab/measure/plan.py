@@ -6,9 +6,8 @@ from itertools import accumulate, cycle, islice, zip_longest
 from pathlib import Path
 
 from minispec.engine.checked import CheckedRule
-from minispec.engine.generation import new_seed
 from minispec.engine.methods import RULES, find_rule
-from minispec.engine.options import DEFAULT_K, Options
+from minispec.engine.options import DEFAULT_K, Options, seed_of
 from minispec.engine.pair import Pair
 from minispec.engine.prompt_file import Entry, read_prompts
 from minispec.text.chat import Message
@@ -86,7 +85,7 @@ def make_plan(pair: Pair, entries: list[Entry], options: Options, size: Size) ->
         left_out.append(f"Prompts shortened to {LONGEST_PROMPT} tokens by cutting out their middle: {cut}.")
     if len(timed) < size.trials:
         left_out.append(f"The prompts are long, so the timed trials are cut from {size.trials} to {len(timed)}.")
-    seed = new_seed() if options.seed is None else options.seed
+    seed = seed_of(options)
     shared = replace(options, drafter=None, verifier=None)
     return Plan(size, shared, options.drafter, options.verifier, options.k or DEFAULT_K, seed, prompts, timed, left_out)
 

@@ -5,36 +5,35 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from minispec.engine.workspace import Workspace
+from minispec.engine.api import Engine
 from minispec.lab.measure.harness import OurMethod, run_trial, warm_up
 from minispec.lab.measure.plan import Plan
 from minispec.lab.results import AUTO, BLOCK, HALVED, INT8, ITSELF, LOOKUP, PLAIN, SELF, Trial, fixed_k
 
 
 class Trials:
-    def __init__(self, workspace: Workspace, plan: Plan) -> None:
-        """`workspace` is from `timed_workspace`. Its draft is the one that the other commands use."""
-        pair, self._plan = workspace.pair, plan
-        self.stored = stored = workspace.with_draft(pair.draft)
+    def __init__(self, engine: Engine, plan: Plan) -> None:
+        pair, self._plan = engine.pair, plan
+        self.stored = stored = engine.with_draft(pair.draft)
         halved = replace(pair.draft, layers=pair.draft.layers[: len(pair.draft.layers) // 2])
         shared = replace(plan.options, drafter="model", k=plan.k, max_tokens=plan.size.timed_tokens, seed=plan.seed)
         self._methods: dict[str, OurMethod] = {}
 
-        def add(name: str, workspace: Workspace, prefill: bool = False, **changes: Any) -> None:
-            self._methods[name] = OurMethod(name, workspace, replace(shared, **changes), prefill)
+        def add(name: str, engine: Engine, prefill: bool = False, **changes: Any) -> None:
+            self._methods[name] = OurMethod(name, engine, replace(shared, **changes), prefill)
 
         # Only the runs that the section on latency compares repeat the target's prefill.
-        add(PLAIN, workspace, prefill=True, drafter="none")
+        add(PLAIN, engine, prefill=True, drafter="none")
         for k in plan.ks:
             add(fixed_k(k), stored, prefill=k in (plan.ks[0], plan.k, plan.ks[-1]), k=k)
         if pair.ops.tuned:
-            add(INT8, workspace)
-        add(SELF, workspace, drafter="self")
-        add(HALVED, workspace.with_draft(halved))
-        add(ITSELF, workspace.with_draft(pair.target))
+            add(INT8, engine)
+        add(SELF, engine, drafter="self")
+        add(HALVED, engine.with_draft(halved))
+        add(ITSELF, engine.with_draft(pair.target))
         add(BLOCK, stored, verifier="block")
-        add(LOOKUP, workspace, drafter="lookup")
-        add(AUTO, workspace, prefill=True, drafter="auto", k=None)
+        add(LOOKUP, engine, drafter="lookup")
+        add(AUTO, engine, prefill=True, drafter="auto", k=None)
         if plan.own_drafter is not None:
             add(plan.own_drafter, stored, drafter=plan.own_drafter)
         if plan.own_rule is not None:

@@ -8,7 +8,8 @@ import pytest
 import minispec
 from minispec.auto.tree import Tree
 from minispec.common.errors import MinispecError
-from minispec.model.cache import CHUNK, GROWTH, Reader
+from minispec.model.cache import CHUNK, Reader
+from minispec.model.storage import GROWTH
 from minispec.ops.arrays import Rows
 from minispec.ops.backend import Ops
 from minispec.ops.choose import choose

@@ -6,8 +6,8 @@ import sys
 import numpy as np
 import pytest
 
+from minispec.auto import setup
 from minispec.auto.timings import Timings
-from minispec.engine import workspace
 from scripts import simulate_gpu
 from scripts.simulate_gpu import ALPHA, CAPTURE, CARDS, TOKENS, WAIT, draft_logits, request, speedups
 
@@ -42,7 +42,7 @@ def test_a_plain_token_costs_a_step_and_a_wait_and_the_first_a_capture():
 
 def test_auto_captures_before_its_first_token_and_would_be_charged_for_doing_so_later(monkeypatch):
     ahead = request(CARDS["fast"], "auto")
-    monkeypatch.setattr(workspace, "capture_passes", lambda *readers: None)
+    monkeypatch.setattr(setup, "capture_passes", lambda *readers: None)
     late = request(CARDS["fast"], "auto")
     assert ahead.late_captures == 0 < late.late_captures
     assert ahead.prefill > late.prefill + late.late_captures * CAPTURE

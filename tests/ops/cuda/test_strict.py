@@ -9,14 +9,15 @@ from threadpoolctl import threadpool_limits
 import minispec
 from minispec.auto.planner import TOP, Planner, Request
 from minispec.auto.timings import MOST_ROWS
-from minispec.engine.generation import Generation
+from minispec.engine.caches import Caches
 from minispec.engine.pair import Pair, names
+from minispec.model.cache import Reader
 from minispec.ops import noise
 from minispec.ops.cuda import device
 from minispec.sampling import Sampling
 from tests.ops.cuda import strict
 from tests.ops.cuda.pretend import Cupy
-from tests.support import favourable_workspace
+from tests.support import favourable_engine, favourable_timings
 
 PROMPT = "def f(x):\n    return x\n\ndef g(x):\n    return x\n\ndef"
 METHODS = [{"drafter": "none"}, {"drafter": "model"}, {"drafter": "lookup"}, {"verifier": "block"}, {"drafter": "auto"}]
@@ -52,11 +53,11 @@ def test_every_method_gives_numpys_text_and_fetches_only_a_few_numbers(engine, o
 @pytest.mark.parametrize("sampling", [Sampling(), Sampling(0.8, top_k=40, top_p=0.9)], ids=["greedy", "sampled"])
 @pytest.mark.parametrize("model", ["draft", "self"])
 def test_a_draft_step_in_auto_waits_for_the_device_once(pair, model, sampling):
-    workspace, text = favourable_workspace(pair, self=0.05), list(pair.tokenizer.encode("ROMEO:\nWhat is"))
-    draft, self_draft = (workspace.draft, None) if model == "draft" else (None, workspace.self_draft)
-    cache = draft or workspace.target  # the self-draft's passes are made on the target's cache
+    caches, text = Caches(pair), list(pair.tokenizer.encode("ROMEO:\nWhat is"))
+    draft, self_draft = (Reader(pair.int8_draft), None) if model == "draft" else (None, caches.self_draft)
+    cache = draft or caches.target  # the self-draft's passes are made on the target's cache
     cache.score(text[:-1])
-    planner = Planner(workspace.timings, draft, Request(sampling, 1, set(), ops=pair.ops), self_draft)
+    planner = Planner(favourable_timings(self=0.05), draft, Request(sampling, 1, set(), ops=pair.ops), self_draft)
     strict.reset()
     before = cache.passes
     planner.plan(text, 2)
@@ -66,10 +67,10 @@ def test_a_draft_step_in_auto_waits_for_the_device_once(pair, model, sampling):
 
 def test_auto_uploads_each_positions_noise_once_and_gives_plain_decodings_text(pair, on_numpy, steady_clock):
     options = minispec.Options(drafter="auto", max_tokens=24, temperature=0.8, seed=271, raw=True)
-    generation = Generation(favourable_workspace(pair), PROMPT, options)
-    strict.reset()
-    list(generation)
-    completion = generation.completion()
+    engine = favourable_engine(pair)
+    with engine.start(engine.request(PROMPT, options)) as generation:
+        strict.reset()
+        completion = generation.completion()
     assert completion.stats.accepted > 0
     assert strict.uploaded.count(pair.vocabulary) == len(completion.tokens)
     assert completion.tokens == on_numpy.generate(PROMPT, options, drafter="none").tokens

@@ -1,17 +1,17 @@
 """What the backend asks of a card, counted by the emulator: captures, blocks, arithmetic and memory."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
+from minispec.auto.planner import Request
+from minispec.auto.setup import Auto, Drafts
 from minispec.common.errors import MinispecError
-from minispec.engine.options import Options
 from minispec.model.cache import Reader
-from minispec.model.self_draft import rounded_copy
+from minispec.model.self_draft import SelfDraft, rounded_copy
 from minispec.ops.cuda.backend import SPLITS, CudaOps
+from minispec.sampling import Sampling
 from tests.ops.cuda.pretend import Cupy
-from tests.support import BFLOAT16, favourable_workspace, host, random_model
+from tests.support import BFLOAT16, favourable_timings, host, random_model
 
 pytestmark = pytest.mark.toolchain
 
@@ -55,11 +55,11 @@ def test_two_graphs_serve_every_pass_of_a_round_and_two_more_any_short_prompt(cu
 def test_auto_captures_every_graph_before_its_first_token(cupy, steady_clock):
     ops = CudaOps(cupy)
     target, draft = (random_model(ops, layers=1, int8=int8, **NARROW) for int8 in (False, True))
-    models = {"target": target, "int8_draft": draft, "self_draft": rounded_copy(target)}
-    pair = SimpleNamespace(
-        ops=ops, config=target.config, draft_name="draft", same_tokenizer=True, self_draft_fits=True, **models
-    )
-    rounds = favourable_workspace(pair, self=0.1).loop([1, 2, 3], Options(drafter="auto"), seed=0, end=30)
+    reader, auto = Reader(target), Auto({})
+    reader.reserve(30)
+    auto.timings = favourable_timings(self=0.1)
+    drafts = Drafts(lambda: Reader(draft), lambda: SelfDraft(reader, rounded_copy(target)))
+    rounds = auto.rounds(reader, drafts, [1, 2, 3], Request(Sampling(), 0, set(), ops=ops), end=30)
     next(rounds)
     captures = cupy.captures
     assert max(getattr(round_, "drafted", 0) for round_ in rounds) >= 8

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from minispec.common.errors import MinispecError
-from minispec.engine.model_files import ModelFiles
 from minispec.model.cache import Reader
 from minispec.model.checkpoint import EMBEDDING, HEAD
+from minispec.model.files import ModelFiles
 from minispec.model.self_draft import rounded_copy
 from minispec.model.transformer import Transformer
 from minispec.model.weights import build

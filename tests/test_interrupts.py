@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from minispec.engine.interrupts import reliable_ctrl_c
+from minispec.common.interrupts import reliable_ctrl_c
 
 
 @pytest.fixture(autouse=True)

@@ -1,1 +1,0 @@
-"""Parts of the released planner. `auto` no longer uses them; they stay for programs that import them."""

@@ -1,0 +1,108 @@
+"""From a request's options to its loop: plain, fixed K or `auto`, with the models that it needs."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from minispec.auto import planner
+from minispec.auto.setup import Auto, Drafts
+from minispec.decode import Round, plain, speculative
+from minispec.draft import Drafter, Model
+from minispec.engine.caches import Caches
+from minispec.engine.checked import CheckedChance, CheckedDrafter, CheckedRule
+from minispec.engine.methods import AUTO, FIXED_K, PLAIN, RULES, TOKEN_RULE, built_in, find_rule, make_drafter, name_of
+from minispec.engine.options import drafter_of, k_of
+from minispec.engine.pair import Pair
+from minispec.engine.request import Request
+from minispec.engine.timing import Role, Stopwatch, Watched
+from minispec.engine.translated_draft import TranslatedDrafter, TranslatedModel
+from minispec.model.cache import Reader
+from minispec.model.transformer import Transformer
+from minispec.sampling import Chance
+from minispec.verify import Verifier
+
+RESERVED_TOKENS = 256
+
+
+@dataclass
+class Loop:
+    pair: Pair
+    caches: Caches
+    auto: Auto
+    request: Request
+    seed: int
+    chosen_draft: Transformer | Model | None  # in place of the pair's
+    stopwatch: Stopwatch | None  # if the passes are to be timed
+
+    def rounds(self) -> Iterator[Round]:
+        """Load whatever the options need, and give their loop, not yet started."""
+        request, method = self.request, drafter_of(self.request.options)
+        # Growing the cache midway would copy it, and make a tuned backend record its passes anew.
+        self.caches.target.reserve(min(request.end, len(request.tokens) + RESERVED_TOKENS))
+        if method == PLAIN:
+            rounds = plain(self.target, request.tokens, request.sampling, self.seed)
+        else:
+            rounds = self._auto() if method == AUTO else self._fixed_k()
+        self.caches.target.new_prompt = True  # only now, as setting up may have run passes of its own
+        return rounds
+
+    def _fixed_k(self) -> Iterator[Round]:
+        request, drafter, rule = self.request, self._drafter(), self._rule()
+        has_own_code = isinstance(drafter, CheckedDrafter) or isinstance(rule, CheckedRule)
+        chance = CheckedChance(self.seed) if has_own_code else Chance(self.seed)
+        return speculative(self.target, drafter, request.tokens, request.sampling, chance, k_of(request.options), rule)
+
+    def _auto(self) -> Iterator[Round]:
+        pair, request = self.pair, self.request
+        drafts = Drafts(
+            draft=lambda: TranslatedModel(self._translated(), self.target) if self._translates else self._draft(),
+            self_draft=lambda: self._self_draft() if pair.self_draft_fits else None,
+            whole_text=self._translates,
+        )
+        settings = planner.Request(request.sampling, self.seed, pair.config.eos, ops=pair.ops)
+        return self.auto.rounds(self.target, drafts, request.tokens, settings, request.end)
+
+    def _drafter(self) -> Drafter:
+        pair, spec = self.pair, drafter_of(self.request.options)
+        if spec == FIXED_K and self._translates:
+            return self._translated()
+        offered: dict[str, Callable[[], object]] = {
+            "draft": self._draft,
+            "target": lambda: self._wrapped(Reader(pair.target), "draft"),  # the same weights, with a cache of its own
+            "self_draft": self._self_draft,
+            "sampling": lambda: self.request.sampling,
+            "vocabulary": lambda: pair.vocabulary,
+            "xp": lambda: pair.ops.xp,
+        }
+        drafter = make_drafter(spec, offered)
+        return drafter if built_in(spec) else CheckedDrafter(name_of(spec), drafter, pair.vocabulary, pair.ops.xp)
+
+    def _rule(self) -> Verifier:
+        spec = self.request.options.verifier or TOKEN_RULE
+        rule = find_rule(spec)
+        return rule if isinstance(spec, str) and spec in RULES else CheckedRule(name_of(spec), rule)
+
+    # The models, as the loops and drafters get them.
+
+    @cached_property
+    def target(self) -> Any:
+        return self._wrapped(self.caches.target, "target")
+
+    def _draft(self) -> Any:
+        draft = self.chosen_draft or self.pair.int8_draft
+        return self._wrapped(self.caches.draft(draft) if isinstance(draft, Transformer) else draft, "draft")
+
+    def _self_draft(self) -> Any:
+        return self._wrapped(self.caches.self_draft, "self")
+
+    @property
+    def _translates(self) -> bool:
+        return self.chosen_draft is None and not self.pair.same_tokenizer
+
+    def _translated(self) -> TranslatedDrafter:
+        request, draft = self.request, self._wrapped(self.caches.draft(self.pair.translated_draft), "draft")
+        return self.pair.translated_drafter(draft, request.tokens, request.prompt, request.options)
+
+    def _wrapped(self, model: Any, role: Role) -> Any:
+        return Watched(model, role, self.stopwatch) if self.stopwatch else model

@@ -1,0 +1,94 @@
+"""When each model's passes began and ended within a round, and the r and v that follow from that.
+
+The loops have no timers. A request that wants its passes timed hands them models that are wrapped in `Watched`.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from statistics import median
+from time import perf_counter
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from minispec.model.cache import shared_prefix
+from minispec.sampling import Logits
+
+Role = Literal["target", "self", "draft"]
+
+
+class Pass(NamedTuple):
+    model: Role
+    start: float  # in seconds since the round began
+    end: float
+    tokens: int  # how many it read
+
+
+class Timing(NamedTuple):
+    """Of one round. Time that the reader of the stream takes isn't counted."""
+
+    seconds: float
+    guesses: int
+    passes: list[Pass]  # empty unless the request is timed
+
+    @property
+    def drafting(self) -> float:
+        """The time before the target's pass. It covers a drafter that runs no model, too."""
+        return next((each.start for each in reversed(self.passes) if each.model == "target"), 0.0)
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        self.restart()
+
+    def restart(self) -> None:
+        self.passes: list[Pass] = []
+        self._began = perf_counter()
+
+    def seconds(self) -> float:
+        return perf_counter() - self._began
+
+
+class Watched:
+    """A model that notes each of its passes on a stopwatch, and keeps the logits of the last."""
+
+    logits: Logits
+
+    def __init__(self, model: Any, role: Role, stopwatch: Stopwatch) -> None:
+        self._model, self._role, self._stopwatch = model, role, stopwatch
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._model, name)
+
+    def score(self, text: list[int], n: int = 1) -> Logits:
+        unread = len(text) - shared_prefix(getattr(self._model, "tokens", []), text)
+        return self._noted(lambda: self._model.score(text, n), max(n, unread))
+
+    def read(self, tokens: list[int], n: int, visible: np.ndarray | None = None) -> Logits:
+        return self._noted(lambda: self._model.read(tokens, n, visible), len(tokens))
+
+    def _noted(self, run: Callable[[], Logits], tokens: int) -> Logits:
+        start = self._stopwatch.seconds()
+        self.logits = run()
+        float(self.logits[-1, 0])  # fetching a number waits for a GPU
+        self._stopwatch.passes.append(Pass(self._role, start, self._stopwatch.seconds(), tokens))
+        return self.logits
+
+
+@dataclass(frozen=True)
+class RoundCosts:
+    """In steps of plain decoding."""
+
+    r: float  # drafting one guess
+    v: float  # the rest of the round: the target's pass and the rule
+
+
+def round_costs(plain: Sequence[Timing], speculative: Sequence[Timing]) -> RoundCosts | None:
+    """Medians, so that neither a stall nor the draft's prefill counts. None if there is nothing to compare."""
+    guessing = [timing for timing in speculative if timing.guesses]
+    if not guessing or len(plain) < 2:
+        return None
+    step = median(timing.seconds for timing in plain[1:])
+    r = median(timing.drafting / timing.guesses for timing in guessing)
+    v = median(timing.seconds - timing.drafting for timing in guessing)
+    return RoundCosts(r / step, v / step)
