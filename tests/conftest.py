@@ -32,7 +32,7 @@ def pytest_generate_tests(metafunc):
 def steady_clock(monkeypatch):
     """In a `favourable_engine`, a round takes one step, however busy the machine is."""
     observe = Planner.observe
-    monkeypatch.setattr(Planner, "observe", lambda self, tokens, *_: observe(self, tokens, 1.0, 1.0))
+    monkeypatch.setattr(Planner, "observe", lambda self, round_, _: observe(self, round_, 1.0))
 
 
 @cache

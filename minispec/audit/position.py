@@ -14,7 +14,7 @@ from minispec.audit.guard import called
 from minispec.audit.scripted import Text, random_pair, random_transformer
 from minispec.audit.verdict import Mistake, Verdict
 from minispec.auto.given_timings import GivenTimings
-from minispec.auto.loop import coupled
+from minispec.auto.loop import TreeRound, coupled
 from minispec.auto.planner import Planner, Request
 from minispec.auto.timings import MOST_ROWS
 from minispec.auto.tree import Tree
@@ -140,8 +140,8 @@ class _CheckedGuesser:
         self.guesses.update(tree.sources[1:])
         return tree
 
-    def observe(self, tokens: list[int], pass_seconds: float, seconds: float) -> None:
-        self._guesser.observe(tokens, 1.0, 1.0)
+    def observe(self, round_: TreeRound, seconds: float) -> None:
+        self._guesser.observe(round_, 1.0)
 
 
 def _well_formed(tree: Tree, root: int, depth: int) -> bool:
@@ -161,9 +161,6 @@ class _ArbitraryTrees:
 
     rng: np.random.Generator
 
-    def rest(self) -> int:
-        return int(self.rng.integers(2))
-
     def plan(self, text: list[int], depth: int) -> Tree:
         tree, depths = Tree(text[-1:]), [0]
         for _ in range(self.rng.integers(24)):
@@ -175,5 +172,5 @@ class _ArbitraryTrees:
                 tree.sources.append("draft")
         return tree
 
-    def observe(self, tokens: list[int], pass_seconds: float, seconds: float) -> None:
+    def observe(self, round_: TreeRound, seconds: float) -> None:
         """It learns nothing."""

@@ -6,72 +6,94 @@ clever, hostile or led by the clock, can change the text.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from itertools import islice
+from dataclasses import dataclass
 from time import perf_counter
-from typing import Protocol
+from typing import Any, Protocol
+
+import numpy as np
 
 from minispec.auto.tree import Tree
 from minispec.decode import Round, plain
 from minispec.model.cache import Reader
-from minispec.sampling import Sampling, draw
+from minispec.sampling import Logits, Sampling, draw
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class TreeRound(Round):
-    """Its `guesses` are the path that survived, and the best guess that failed after it."""
+    """Its `guesses` are the path that survived, and the best guess that failed. `logits[i]` gave `tokens[i]`."""
 
-    drafted: int = 0  # guesses in the whole tree
-    sources: list[str] = field(default_factory=list)  # of each accepted token
-    tree: Tree | None = None
-    path: list[int] = field(default_factory=list)  # the rows of the tree that survived, the root first
+    tree: Tree
+    path: list[int]  # the rows of the tree that survived, the root first
+    tree_logits: Logits  # [rows, vocabulary]: the target's logits after each of `tree.tokens`, kept or not
+
+    @property
+    def drafted(self) -> int:
+        return len(self.tree.tokens) - 1
+
+    @property
+    def sources(self) -> list[str]:
+        return [self.tree.sources[row] for row in self.path[1:]]
 
 
 class Guesser(Protocol):
-    def rest(self) -> int:
-        """How many tokens to decode plainly before the next round."""
-
     def plan(self, text: list[int], depth: int) -> Tree:
         """Guesses at what follows `text`, at most `depth` deep."""
 
-    def observe(self, tokens: list[int], pass_seconds: float, seconds: float) -> None:
-        """What the planned round yielded, how long the target's pass took, and how long all of it."""
+    def observe(self, round_: TreeRound, seconds: float) -> None:
+        """What came of the tree, and how long the target took to check it."""
 
 
 def coupled(
     target: Reader, guesser: Guesser, prompt: list[int], sampling: Sampling, seed: int, end: int
 ) -> Iterator[Round]:
     """Plain decoding's tokens for this seed, until the text is `end` tokens long."""
-    text, rest = list(prompt), 1  # the first token comes from the pass over the prompt alone
-    while True:
-        for round_ in islice(plain(target, text, sampling, seed), min(rest, end - len(text))):
-            text += round_.tokens
-            yield round_
-        if len(text) == end:
-            return
-
-        began = perf_counter()
+    prefill = next(plain(target, prompt, sampling, seed))
+    text = prompt + prefill.tokens
+    yield prefill
+    while len(text) < end:
         tree = guesser.plan(text, end - len(text) - 1)
-        planned = perf_counter()
-        path, tokens = _check(target, tree, len(text), sampling, seed)
-        checked = perf_counter()
-        text += tokens
-        guesser.observe(tokens, checked - planned, checked - began)
-        rest = guesser.rest()
-
-        guesses = tokens[:-1] + list(tree.children(path[-1]))[:1]
-        sources = [tree.sources[row] for row in path[1:]]
-        yield TreeRound(tokens, guesses, drafted=len(tree.tokens) - 1, sources=sources, tree=tree, path=path)
+        began = perf_counter()
+        round_ = _check(target, tree, len(text), sampling, seed)
+        guesser.observe(round_, perf_counter() - began)
+        text = text + round_.tokens
+        yield round_
 
 
-def _check(target: Reader, tree: Tree, length: int, sampling: Sampling, seed: int) -> tuple[list[int], list[int]]:
+def _check(target: Reader, tree: Tree, length: int, sampling: Sampling, seed: int) -> TreeRound:
     """Score the tree in one pass, draw down it, and keep the surviving path in the cache."""
     logits = tree.score(target)
+    if len(logits) == 1:  # a plain step, which should cost no more here than it does in `plain`
+        return TreeRound(
+            [draw(logits[0], sampling, seed, length)], logits=logits, tree=tree, path=[0], tree_logits=logits
+        )
     if sampling.temperature == 0:  # all rows at once, so that a GPU is waited for once
         best = logits.argmax(axis=1).tolist()
         path, tokens = tree.walk(lambda row, depth: best[row])
     else:
         path, tokens = tree.walk(lambda row, depth: draw(logits[row], sampling, seed, length + depth))
-    root = length - 1
-    target.keep(root, [root + row for row in path])
-    return path, tokens
+    target.keep(length - 1, [length - 1 + row for row in path])
+    guesses = tokens[:-1] + list(tree.children(path[-1]))[:1]
+    kept = logits[: len(path)] if path[-1] < len(path) else np.stack([logits[row] for row in path])
+    return TreeRound(tokens, guesses, logits=kept, tree=tree, path=path, tree_logits=logits)
+
+
+@dataclass(frozen=True)
+class TreeGuesser:
+    """For `coupled`: a user's drafter, with `propose_tree(text, k) -> paths` and maybe `observe(round)`."""
+
+    drafter: Any
+    k: int  # the longest path
+    name: str  # the source of its guesses, in the statistics
+
+    def plan(self, text: list[int], depth: int) -> Tree:
+        k = min(self.k, depth)
+        tree = Tree(text[-1:], reason="none_found" if k else "no_room")
+        for path in self.drafter.propose_tree(list(text), k) if k else []:
+            row = 0
+            for token in map(int, path[:k]):  # paths that begin alike share their rows
+                row = tree.children(row).get(token) or tree.add(token, row, self.name)
+        return tree
+
+    def observe(self, round_: TreeRound, seconds: float) -> None:
+        if hasattr(self.drafter, "observe"):
+            self.drafter.observe(round_)

@@ -7,7 +7,7 @@ is sent, only if it is expected to bring more than it costs. So a level that doe
 """
 
 from collections.abc import Iterable, Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from time import perf_counter
 
@@ -15,9 +15,10 @@ import numpy as np
 
 from minispec.auto.acceptance import Acceptance, with_noise
 from minispec.auto.candidates import Candidates, Guess
+from minispec.auto.loop import TreeRound
 from minispec.auto.pace import RISK, Pace
 from minispec.auto.timings import MOST_ROWS, Timings
-from minispec.auto.tree import Tree
+from minispec.auto.tree import Reason, Tree
 from minispec.auto.window import Window
 from minispec.model.cache import Reader, shared_prefix
 from minispec.model.self_draft import SelfDraft
@@ -32,7 +33,6 @@ class Request:
     sampling: Sampling
     seed: int
     eos: Set[int]
-    unread: int = 0  # tokens of the prompt that the target has to prefill; this planner has no use for it
     ops: Ops = field(default_factory=Ops)  # the backend that holds the logits
 
 
@@ -57,10 +57,13 @@ class Planner:
         self._pace = Pace()
         self._two_levels = False  # whether the self-draft took part in the last round
         self._candidates = Candidates([], 0, request.eos, self._acceptance)  # of the round under way
-        self._rows = 1
+        self._rows, self._resting = 1, 0
         self._prefill_seconds = 0.0
 
     def plan(self, text: list[int], depth: int) -> Tree:
+        self._began = perf_counter()
+        if self._resting:
+            return Tree(text[-1:], reason="too_dear")
         reach = min(depth, MOST_ROWS - 1) if self._timings.knows_a_plain_step() else 0  # every price depends on it
         candidates = self._candidates = Candidates(text, reach, self._request.eos, self._acceptance)
         tip = candidates.root  # the end of the self-draft's text
@@ -74,9 +77,15 @@ class Planner:
         self._two_levels = tip is not candidates.root
         count, _ = _best_count(_reaches(candidates.root), prices.target)
         self._rows = count + 1
-        return candidates.tree(candidates.root, count)
+        sought: Reason = "too_dear" if candidates.root.children else "none_found"
+        reason: Reason = "no_room" if not depth else sought if reach else "timing"
+        return replace(candidates.tree(candidates.root, count), reason=reason)
 
-    def observe(self, tokens: list[int], pass_seconds: float, seconds: float) -> None:
+    def observe(self, round_: TreeRound, pass_seconds: float) -> None:
+        if self._resting:
+            self._resting -= 1
+            return
+        tokens, seconds = round_.tokens, perf_counter() - self._began
         self._timings.record("target", self._rows, pass_seconds)
         self._acceptance.fade()
         self._candidates.learn(self._candidates.root, tokens)
@@ -84,9 +93,7 @@ class Planner:
         self._pace.record(len(tokens), (seconds - self._prefill_seconds) / step_seconds)
         self._timings.tokens += len(tokens) + self._pace.rest
         self._prefill_seconds = 0.0
-
-    def rest(self) -> int:
-        return self._pace.rest
+        self._resting = self._pace.rest
 
     def _prices(self) -> Prices:
         target = self._timings.passes("target")

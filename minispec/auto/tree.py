@@ -2,12 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 
 from minispec.model.cache import Reader
 from minispec.model.self_draft import SelfDraft
 from minispec.sampling import Logits
+
+# Why a tree has no guesses. In the first three cases none was sought: only one more token is wanted, a plain step
+# is being timed, or a step is so short that planning would cost more than it saves.
+Reason = Literal["no_room", "timing", "short_steps", "none_found", "too_dear"]
 
 
 @dataclass(frozen=True)
@@ -17,6 +22,14 @@ class Tree:
     tokens: list[int]
     parents: list[int] = field(default_factory=lambda: [-1])
     sources: list[str] = field(default_factory=lambda: [""])  # "draft", "self", "runner_up" or "lookup"
+    reason: Reason = "none_found"  # it means nothing once there is a guess
+
+    def add(self, token: int, parent: int, source: str) -> int:
+        """Returns the new guess's row."""
+        self.tokens.append(token)
+        self.parents.append(parent)
+        self.sources.append(source)
+        return len(self.tokens) - 1
 
     def children(self, row: int) -> dict[int, int]:
         """The row of each token that is guessed to follow `row`."""
@@ -24,6 +37,8 @@ class Tree:
 
     def score(self, target: Reader | SelfDraft) -> Logits:
         """[rows, vocabulary], given a cache that holds the text up to the root."""
+        if len(self.tokens) == 1:
+            return target.read(self.tokens, 1)
         visible = np.eye(len(self.tokens), dtype=bool)
         for row, parent in enumerate(self.parents[1:], 1):
             visible[row] |= visible[parent]

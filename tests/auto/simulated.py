@@ -98,9 +98,9 @@ class Scripted:
             skipped = end - start
         return self.logits([skipped + len(text)])
 
-    def read(self, tokens, n, visible):
+    def read(self, tokens, n, visible=None):
         self.machine.charge(self.name, n)
-        positions = len(self.tokens) + visible.sum(axis=1)
+        positions = len(self.tokens) + (np.ones(1, int) if visible is None else visible.sum(axis=1))
         self.tokens = self.tokens + tokens
         return self.logits(positions)
 

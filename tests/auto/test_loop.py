@@ -2,11 +2,12 @@
 
 from itertools import islice
 
+import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from minispec import Options
-from minispec.auto.loop import coupled
+from minispec.auto.loop import TreeGuesser, coupled
 from minispec.auto.tree import Tree
 from minispec.decode import plain
 from minispec.engine.api import Engine
@@ -14,7 +15,7 @@ from minispec.engine.pair import Pair, names
 from minispec.model.cache import Reader
 from minispec.ops.cpu import backend
 from minispec.sampling import Sampling
-from tests.support import favourable_engine, random_model
+from tests.support import favourable_engine, host, random_model
 
 SAMPLINGS = st.builds(
     Sampling,
@@ -31,9 +32,6 @@ class Hostile:
     def __init__(self, truth, random):
         self.truth, self.random = truth, random
 
-    def rest(self):
-        return self.random.choice([0, 0, 0, 3])
-
     def plan(self, text, depth):
         tree, depths = Tree(text[-1:]), [0]
         for _ in range(self.random.randint(0, 15) if depth else 0):
@@ -45,7 +43,7 @@ class Hostile:
             depths.append(depths[parent] + 1)
         return tree
 
-    def observe(self, tokens, pass_seconds, seconds):
+    def observe(self, round_, seconds):
         pass
 
 
@@ -82,3 +80,33 @@ def test_the_real_planner_never_changes_the_text_on_any_thread_count(tuned_tiny,
 
     check()
     assert sources == {"draft", "runner_up", "lookup", "self"}
+
+
+class Paths:
+    """A user's tree drafter. Its second path is right for two tokens, and its third is too long."""
+
+    def __init__(self, truth):
+        self.truth, self.seen = truth, []
+
+    def propose_tree(self, text, k):
+        first, second = self.truth[len(text) : len(text) + 2]
+        return [[first, (second + 1) % 101], [first, second], [(first + 1) % 101] * 9, []]
+
+    def observe(self, round_):
+        self.seen.append((round_.tree, host(round_.tree_logits).copy()))
+
+
+def test_a_users_paths_become_one_tree_and_it_is_shown_the_logits_of_every_row(tuned_ops):
+    model, prompt, sampling = random_model(tuned_ops), [5, 6, 7], Sampling(0.8)
+    plainly = [(r.tokens[0], host(r.logits[0]).copy()) for r in islice(plain(Reader(model), prompt, sampling, 1), 8)]
+    drafter, found = Paths(prompt + [token for token, _ in plainly]), []
+    for round_ in coupled(Reader(model), TreeGuesser(drafter, 3, "mine"), prompt, sampling, 1, end=11):
+        found += zip(round_.tokens, host(round_.logits).copy(), strict=True)
+    assert [token for token, _ in found] == drafter.truth[3:]
+    assert np.array_equal([row for _, row in found], [row for _, row in plainly])
+
+    (tree, logits), _, (last, _) = drafter.seen
+    assert (tree.parents, tree.sources[1:]) == ([-1, 0, 1, 1, 0, 4, 5], ["mine"] * 6)
+    rejected = [*drafter.truth[:4], *tree.tokens[4:]]
+    assert np.array_equal(logits[6], host(Reader(model).score(rejected))[0])
+    assert (last.tokens, last.reason) == ([drafter.truth[-2]], "no_room")
