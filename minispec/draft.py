@@ -1,6 +1,7 @@
 """Drafters: cheap ways to guess what the target will say next."""
 
 from dataclasses import dataclass
+from itertools import cycle, islice
 from types import ModuleType
 from typing import Protocol
 
@@ -57,9 +58,14 @@ class LookupDrafter:
 
     def propose(self, text: list[int], k: int, chance: Chance) -> tuple[list[int], Probs]:
         end, length = longest_match(text)
-        guesses = text[end : end + k] if length >= self.shortest else []
+        guesses = continuation(text, end, k) if length >= self.shortest else []
         # A copied token was certain to be guessed, so its q is one-hot.
         return guesses, one_hot(self.xp.asarray(guesses, dtype=np.int64)[:, None], self.vocabulary)
+
+
+def continuation(text: list[int], start: int, k: int) -> list[int]:
+    """The k tokens from `start` on. A copy that reaches the end of the text is a loop, and goes round again."""
+    return list(islice(cycle(text[start : start + k]), k))
 
 
 def longest_match(text: list[int], enough: int = 12) -> tuple[int, int]:

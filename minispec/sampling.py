@@ -25,11 +25,12 @@ def one_hot(tokens: NDArray[np.integer], vocabulary: int) -> Probs:  # [..., 1] 
 
 @dataclass(frozen=True)
 class Sampling:
-    """Temperature, then top-k, then top-p. Temperature 0 is greedy. Tokens tied at a cut all stay."""
+    """Temperature, then top-k, top-p and min-p. Temperature 0 is greedy. Tokens tied at a cut all stay."""
 
     temperature: float = 0.0
     top_k: int | None = None
     top_p: float | None = None
+    min_p: float | None = None
 
     def probs(self, logits: Logits) -> Probs:
         """The distribution that a token is really drawn from: `p` for the target, `q` for the draft."""
@@ -51,6 +52,8 @@ class Sampling:
             needed = mass.cumsum(axis=-1) - mass < self.top_p  # the better tokens fall short of top_p
             last = np.where(needed, ranked, np.inf).min(axis=-1, keepdims=True)
             scores = np.where(scores >= last, scores, -np.inf)
+        if self.min_p:  # the best token's score is 0
+            scores = np.where(scores >= np.log(self.min_p), scores, -np.inf)
         return scores
 
 

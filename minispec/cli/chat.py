@@ -1,18 +1,19 @@
 """`minispec chat`."""
 
-import io
+import re
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from itertools import chain
+from contextlib import contextmanager, nullcontext
+from itertools import chain, count
 from threading import Event
 from typing import TYPE_CHECKING
 
 from minispec.cli.flags import DecodeFlags, ModelFlags, note_settings
 from minispec.cli.terminal import escape_exactly, note
+from minispec.cli.turns import typed_turns
 from minispec.common.errors import MinispecError
-from minispec.common.files import LONGEST_PROMPT
+from minispec.common.files import stdin_lines
 from minispec.common.interrupts import reliable_ctrl_c
 from minispec.engine.methods import needs_draft
 from minispec.engine.options import Options, drafter_of, seed_of
@@ -22,26 +23,31 @@ if TYPE_CHECKING:
     from minispec.engine.records import Token
     from minispec.engine.request import Request
 
-KEYS = "Ctrl-C ends an answer, /clear starts a new conversation, and Ctrl-D or /exit leaves."
+KEYS = "Ctrl-C ends an answer, /clear starts a new conversation, /help shows this, and Ctrl-D or /exit leaves."
 
 
 def chat(models: ModelFlags, decoding: DecodeFlags) -> None:
     """Talk with the model, and see which tokens were guessed. From a pipe, each line is a turn."""
     options = decoding.options(max_tokens=512)
     typed = sys.stdin.isatty()
-    conversation = Conversation(models.open(with_draft=needs_draft(drafter_of(options))), options)
+    conversation = Conversation(models.open(with_draft=needs_draft(drafter_of(options))), options, typed)
     escape_exactly()
     if typed:
         note(KEYS)
-    for line in _typed_lines() if typed else _piped_lines():
-        if line.strip() in ("/exit", "/quit"):
+    for turn in typed_turns() if typed else stdin_lines():
+        command = turn.strip().lower()
+        if command in ("/exit", "/quit"):
             break
-        if line.strip() == "/clear":
+        if command == "/clear":
             conversation.messages.clear()
             note("[a new conversation]")
-        elif line.strip():
+        elif command in ("/help", "/?"):
+            note(KEYS)
+        elif typed and re.fullmatch("/[a-z]+", command):
+            note(f"{command} isn't a command. {KEYS}")
+        elif command:
             try:
-                conversation.answer(line)
+                conversation.answer(turn)
             except MinispecError as error:
                 if not typed:
                     raise
@@ -49,19 +55,21 @@ def chat(models: ModelFlags, decoding: DecodeFlags) -> None:
 
 
 class Conversation:
-    def __init__(self, engine: "Engine", options: Options) -> None:
+    def __init__(self, engine: "Engine", options: Options, typed: bool) -> None:
+        """If it is `typed`, Ctrl-C ends an answer. From a pipe it ends the command."""
         from rich.console import Console
 
         from minispec.cli.show import Screen
 
-        self._engine, self._options = engine, options
+        self._engine, self._options, self._typed = engine, options, typed
         self._templated = bool(engine.pair.chat.source) and not options.raw
-        self._seed = seed_of(options)
+        seed = seed_of(options)
+        self._seeds = count(seed)  # /clear doesn't start them again
         self._screen = Screen(Console(), engine.pair.tokenizer) if sys.stdout.isatty() else None
         self.messages: list[dict[str, str]] = []
 
         with engine.start(engine.request("Hello", options)):  # finds a mistake in the flags, and loads the drafts
-            note_settings(options, self._seed)
+            note_settings(options, seed)
         if not self._templated:
             note("there is no chat template, so the model continues the text so far, your lines and its own")
         if self._screen:
@@ -72,12 +80,12 @@ class Conversation:
         from minispec.engine.records import summary
 
         messages = [*self.messages, {"role": "user", "content": line}]
-        request = self._request(messages).changed(seed=self._seed + len(self.messages) // 2)
+        request = self._request(messages).changed(seed=next(self._seeds))
         tokens: list[Token] = []
         try:
             with reliable_ctrl_c(), self._engine.start(request) as generation:
                 first = next(generation)
-                with _deferred_ctrl_c() as pressed:
+                with _deferred_ctrl_c() if self._typed else nullcontext(Event()) as pressed:
                     for step in chain([first], generation):
                         tokens += step.tokens
                         self._show(step.tokens)
@@ -85,6 +93,8 @@ class Conversation:
                             break
                 ending = "interrupted" if pressed.is_set() else summary(generation.completion())
         except KeyboardInterrupt:
+            if not self._typed:
+                raise
             ending = "interrupted"
         finally:
             print(flush=True)
@@ -128,33 +138,3 @@ def _deferred_ctrl_c() -> Iterator[Event]:
         yield pressed
     finally:
         signal.signal(signal.SIGINT, previous)
-
-
-def _typed_lines() -> Iterator[str]:
-    with suppress(ImportError):  # Windows' console edits lines by itself
-        import readline  # noqa: F401  (importing it gives `input` line editing and a history)
-    while True:
-        note("")
-        try:
-            with reliable_ctrl_c():
-                if not sys.stdout.isatty():  # keep the marker out of the answers' file
-                    print("> ", end="", file=sys.stderr, flush=True)
-                line = input("> " if sys.stdout.isatty() else "")
-        except KeyboardInterrupt:
-            note(" [Ctrl-D or /exit leaves]")
-        except UnicodeDecodeError:
-            note("minispec: that line isn't text in the terminal's encoding")
-        except EOFError:
-            note("")
-            return
-        else:
-            yield line
-
-
-def _piped_lines() -> Iterator[str]:
-    pipe = io.TextIOWrapper(sys.stdin.buffer, encoding="utf-8-sig")
-    try:
-        while line := pipe.readline(LONGEST_PROMPT):
-            yield line.removesuffix("\n")
-    except UnicodeDecodeError:
-        raise MinispecError("standard input isn't UTF-8 text; save it as UTF-8") from None

@@ -2,8 +2,7 @@
 
 import functools
 import inspect
-import io
-import sys
+import json
 from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, is_dataclass
 from pathlib import Path
@@ -13,7 +12,7 @@ from typer import Option
 
 from minispec.cli.terminal import note
 from minispec.common.errors import MinispecError
-from minispec.common.files import LONGEST_PROMPT
+from minispec.common.files import read_stdin
 from minispec.engine.methods import DRAFTERS, RULES
 from minispec.engine.options import BACKENDS, DEFAULT_K, PAIRS, Options, unheeded
 from minispec.engine.prompt_file import Entry
@@ -61,15 +60,29 @@ class DecodeFlags:
     temperature: Annotated[float | None, Option(metavar="T", help="0 is greedy.  [default: 0]")] = None
     top_k: Annotated[int | None, Option(metavar="N", help="Sample among the N likeliest tokens.")] = None
     top_p: Annotated[float | None, Option(metavar="P", help="Sample among the likeliest that sum to P.")] = None
+    min_p: Annotated[float | None, Option(metavar="P", help="Drop tokens under P times the likeliest.")] = None
+    repetition_penalty: Annotated[
+        float | None, Option(metavar="X", help="Above 1, discourage repeats.  [default: the checkpoint's]")
+    ] = None
     seed: Annotated[int | None, Option(metavar="N", help="Chosen and reported if not given.")] = None
     max_tokens: Annotated[int | None, Option(metavar="N", help="The most tokens to generate.")] = None
     stop: Annotated[list[str] | None, Option(metavar="TEXT", help="End before this text. Repeatable.")] = None
+    ignore_eos: Annotated[bool, Option("--ignore-eos", help="Go on past an end-of-sequence token.")] = False
     raw: Annotated[bool, Option("--raw", help="Use no chat template.")] = False
     system: Annotated[str | None, Option(metavar="TEXT", help="A system message.")] = None
+    chat_template_kwargs: Annotated[
+        str | None, Option(metavar="JSON", help="""For the template, such as '{"enable_thinking": false}'.""")
+    ] = None
 
     def options(self, **defaults: Any) -> Options:
         """The flags that were given, over the command's own `defaults`."""
-        return Options(**defaults | {name: value for name, value in asdict(self).items() if value is not None})
+        given = {name: value for name, value in asdict(self).items() if value is not None}
+        if self.chat_template_kwargs is not None:
+            try:
+                given["chat_template_kwargs"] = json.loads(self.chat_template_kwargs)
+            except (ValueError, RecursionError) as error:
+                raise MinispecError(f"--chat-template-kwargs isn't JSON: {error}") from None
+        return Options(**defaults | given)
 
 
 def command(function: Callable[..., None]) -> Callable[..., None]:
@@ -96,15 +109,7 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
 
 def prompt_argument(prompt: str) -> str:
     """The PROMPT argument, where `-` stands for standard input."""
-    if prompt != "-":
-        return prompt
-    try:
-        text = io.TextIOWrapper(sys.stdin.buffer, encoding="utf-8-sig").read(LONGEST_PROMPT)
-    except UnicodeDecodeError:
-        raise MinispecError("the prompt on standard input isn't UTF-8 text; save it as UTF-8") from None
-    if len(text) == LONGEST_PROMPT:
-        raise MinispecError("the prompt on standard input is too long for any model's context")
-    return text
+    return read_stdin() if prompt == "-" else prompt
 
 
 def note_settings(options: Options, seed: int) -> None:

@@ -24,11 +24,14 @@ def generate(
     decoding: DecodeFlags,
     prompt: Annotated[str | None, Argument(metavar="[PROMPT]", help="The prompt, or - for standard input.")] = None,
     prompts: PromptsFile = None,
-    samples: Annotated[int, Option(metavar="N", help="Completions of each prompt, with seeds counting up.")] = 1,
+    samples: Annotated[int, Option(metavar="N", help="Completions of each prompt.")] = 1,
+    logprobs: Annotated[
+        int | None, Option(metavar="N", help="Print JSON with log-probabilities, and the N likeliest tokens.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Generate text, up to 256 tokens with --drafter auto unless told otherwise."""
-    options = decoding.options()
+    options = decoding.options(logprobs=logprobs)
     check_count("samples", samples)
     entries = _entries(prompt, prompts)
     engine = models.open(with_draft=needs_draft(drafter_of(options)))
@@ -38,13 +41,13 @@ def generate(
     for number, request in enumerate(requests):
         engine.forget()
         for sample in range(samples):
-            with engine.start(request.changed(seed=seed + sample)) as generation:
+            with engine.start(request.changed(seed=seed + number * samples + sample)) as generation:
                 if number == sample == 0:  # only now, so that a mistake gets its one line alone
                     note_settings(options, seed)
-                if as_json:
+                if as_json or request.options.logprobs is not None:
                     print(json.dumps(asdict(generation.completion())), flush=True)
                 else:
-                    _stream(generation)
+                    _stream(generation, with_seed=len(requests) * samples > 1)
 
 
 def _entries(prompt: str | None, prompts: Path | None) -> list[Entry]:
@@ -55,7 +58,7 @@ def _entries(prompt: str | None, prompts: Path | None) -> list[Entry]:
     raise MinispecError("give exactly one of a PROMPT, - for standard input, and --prompts FILE")
 
 
-def _stream(generation: "Generation") -> None:
+def _stream(generation: "Generation", with_seed: bool) -> None:
     from minispec.engine.records import summary
 
     on_terminal = sys.stdout.isatty()  # a file or a pipe gets the text exactly
@@ -63,5 +66,8 @@ def _stream(generation: "Generation") -> None:
         text = "".join(token.text for token in step.tokens)
         print(printable(text) if on_terminal else text, end="", flush=True)
     print(flush=True)
+    completion = generation.completion()
     if sys.stderr.isatty():
-        note(f"[{summary(generation.completion())}]")
+        note(f"[{summary(completion)}]")
+    elif with_seed and completion.seed is not None:
+        note(f"[seed {completion.seed}]")

@@ -25,7 +25,7 @@ from minispec.engine.caches import MOST_KEPT, Pool
 from minispec.engine.generation import Generation
 from minispec.engine.loops import Loop
 from minispec.engine.methods import FIXED_K, takes_k
-from minispec.engine.options import Options, drafter_of, seed_of, unheeded
+from minispec.engine.options import PAIRS, Options, drafter_of, seed_of, unheeded
 from minispec.engine.pair import Name, Pair, names
 from minispec.engine.records import Completion, Token
 from minispec.engine.request import Request
@@ -47,6 +47,8 @@ def load(
     threads: int | None = None,
 ) -> "Engine":
     """Open a named pair, or a `target` and maybe a `draft`, each a Hugging Face name or a folder."""
+    if pair not in PAIRS and isinstance(pair, str | os.PathLike) and (os.path.isdir(pair) or "/" in os.fspath(pair)):
+        raise MinispecError(f"the first argument names a pair; for a model, call load(target={os.fspath(pair)!r})")
     with reliable_ctrl_c():
         engine = Engine(Pair(*names(pair, target, draft), backend, threads, _log.info, _log.warning))
         _ = engine.pair.target  # its weights are read now, and the draft's when a request needs them
@@ -71,7 +73,7 @@ class Engine:
             os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
     def generate(self, prompt: Prompt, options: Options | None = None, **keywords: Any) -> Completion:
-        """Answer a string, or a conversation given as [{"role": …, "content": …}, …]."""
+        """Answer a string, a list of token ids, or a conversation given as [{"role": …, "content": …}, …]."""
         with self.start(self.request(prompt, options, **keywords)) as generation:
             return generation.completion()
 
@@ -123,6 +125,7 @@ class Engine:
     def request(self, prompt: Prompt, options: Options | None = None, **keywords: Any) -> Request:
         """Check a prompt and tokenize it. No weights are read."""
         options, start = _merged(options, keywords), perf_counter()
+        self.pair.rules(options)  # refuses one that can't be applied
         tokens = self.pair.encode(prompt, options)
         return Request(prompt, tokens, options, self.pair.config.context, perf_counter() - start)
 

@@ -3,13 +3,16 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from minispec.auto.loop import TreeRound
 from minispec.decode import Round
 from minispec.engine.loops import Loop
 from minispec.engine.methods import SOURCES, source_of
 from minispec.engine.options import drafter_of
-from minispec.engine.records import Completion, Stats, Token
+from minispec.engine.records import Completion, Logprob, Logprobs, Stats, Token
 from minispec.engine.timing import Stopwatch, Timing
 
 
@@ -48,8 +51,8 @@ class Generation:
             raise StopIteration
         self._stopwatch.restart()
         round_, tokens = next(self._rounds), []
-        for token, origin in zip(round_.tokens, round_.origins, strict=True):
-            tokens.append(Token(token, self._ending.push(token), origin))
+        for i, (token, origin) in enumerate(zip(round_.tokens, round_.origins, strict=True)):
+            tokens.append(Token(token, self._ending.push(token), origin, self._logprobs(round_, i)))
             if self._ending.reason:
                 break
         seconds = self._stopwatch.seconds() + (0 if self.tokens else self.request.seconds)
@@ -65,7 +68,21 @@ class Generation:
             next(self)
         ids, text = [token.id for token in self.tokens], "".join(token.text for token in self.tokens)
         seed = self.loop.seed if self.request.options.temperature > 0 else None
-        return Completion(list(self.request.tokens), ids, text, self._ending.reason, seed, self._stats(), self.tokens)
+        logprobs = [token.logprobs for token in self.tokens if token.logprobs] or None
+        prompt, reason = list(self.request.tokens), self._ending.reason
+        return Completion(prompt, ids, text, reason, seed, self._stats(), logprobs, self.tokens)
+
+    def _logprobs(self, round_: Round, i: int) -> Logprobs | None:
+        if self.request.options.logprobs is None:
+            return None
+        row: Any = self.loop.raw_logits(round_)[i]
+        logits = (row if isinstance(row, np.ndarray) else row.get()).astype(np.float64)
+        logprobs = logits - logits.max() - np.log(np.exp(logits - logits.max()).sum())
+        n = min(self.request.options.logprobs, len(logprobs))
+        top = sorted(np.argpartition(-logprobs, n - 1)[:n].tolist(), key=lambda token: (-logprobs[token], token))
+        spelt, token = self.loop.pair.tokenizer.decode, round_.tokens[i]
+        rivals = [Logprob(rival, spelt([rival]), float(logprobs[rival])) for rival in top]
+        return Logprobs(token, spelt([token]), float(logprobs[token]), rivals)
 
     def _count_guesses(self, round_: Round, delivered: int) -> None:
         drafted, sources = len(round_.guesses), [self._source] * round_.accepted

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from minispec.auto import planner
+from minispec.auto.loop import TreeRound
 from minispec.auto.setup import Auto, Drafts
 from minispec.decode import Round, plain, speculative
 from minispec.draft import Drafter, Model
@@ -18,8 +19,9 @@ from minispec.engine.request import Request
 from minispec.engine.timing import Role, Stopwatch, Watched
 from minispec.engine.translated_draft import TranslatedDrafter, TranslatedModel
 from minispec.model.cache import Reader
+from minispec.model.logit_rules import LogitRules, Ruled, Span
 from minispec.model.transformer import Transformer
-from minispec.sampling import Chance
+from minispec.sampling import Chance, Logits
 from minispec.verify import Verifier
 
 RESERVED_TOKENS = 256
@@ -60,7 +62,7 @@ class Loop:
             self_draft=lambda: self._self_draft() if pair.self_draft_fits else None,
             whole_text=self._translates,
         )
-        settings = planner.Request(request.sampling, self.seed, pair.config.eos, ops=pair.ops)
+        settings = planner.Request(request.sampling, self.seed, pair.end_tokens(request.options), ops=pair.ops)
         return self.auto.rounds(self.target, drafts, request.tokens, settings, request.end)
 
     def _drafter(self) -> Drafter:
@@ -101,8 +103,24 @@ class Loop:
         return self.chosen_draft is None and not self.pair.same_tokenizer
 
     def _translated(self) -> TranslatedDrafter:
-        request, draft = self.request, self._wrapped(self.caches.draft(self.pair.translated_draft), "draft")
+        request, reader = self.request, self.caches.draft(self.pair.translated_draft)
+        draft = self._wrapped(reader, "draft", ruled=False)  # the rules name the target's ids
         return self.pair.translated_drafter(draft, request.tokens, request.prompt, request.options)
 
-    def _wrapped(self, model: Any, role: Role) -> Any:
-        return Watched(model, role, self.stopwatch) if self.stopwatch else model
+    def _wrapped(self, model: Any, role: Role, ruled: bool = True) -> Any:
+        """A draft obeys the target's rules too, or it would keep guessing what they forbid."""
+        model = Watched(model, role, self.stopwatch) if self.stopwatch else model
+        if self.rules == LogitRules() or not ruled:
+            return model
+        return Ruled(model, self.rules, Span(len(self.request.tokens), self.request.end, self.pair.config.eos))
+
+    @cached_property
+    def rules(self) -> LogitRules:
+        return self.pair.rules(self.request.options)
+
+    def raw_logits(self, round_: Round) -> Logits:
+        """The target's, before any rule, for each token of the round that has just ended."""
+        if isinstance(self.target, Ruled):
+            return self.target.raw[round_.path] if isinstance(round_, TreeRound) else self.target.raw
+        assert round_.logits is not None
+        return round_.logits

@@ -2,8 +2,8 @@
 
 import math
 import secrets
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any
 
@@ -19,19 +19,23 @@ DEFAULT_K = 5
 class Options:
     """How to generate. Each field means what the flag of the same name does."""
 
-    drafter: Spec = (
-        None  # a name, "module:name" or the object; by default "auto", or "model" if `k` or `verifier` is given
-    )
+    # A name, "module:name" or the object. By default "auto", or "model" if `k` or `verifier` is given.
+    drafter: Spec = None
     k: int | None = None
     verifier: Spec = None
     temperature: float = 0.0
     top_k: int | None = None
     top_p: float | None = None
+    min_p: float | None = None
+    repetition_penalty: float | None = None  # by default the checkpoint's
     seed: int | None = None
     max_tokens: int = 256
     stop: str | Sequence[str] = ()
+    ignore_eos: bool = False
+    logprobs: int | None = None
     raw: bool = False
     system: str | None = None
+    chat_template_kwargs: Mapping[str, Any] | None = field(default=None, hash=False)
 
     def __post_init__(self) -> None:
         _check_method("drafter", self.drafter, DRAFTERS, find_drafter)
@@ -42,10 +46,24 @@ class Options:
         check_count("top_k", self.top_k, optional=True)
         check_count("seed", self.seed, least=0, optional=True)
         check_count("max_tokens", self.max_tokens)
+        check_count("logprobs", self.logprobs, least=0, optional=True)
         if not (isinstance(self.temperature, Real) and 0 <= self.temperature < math.inf):
             raise _refused("temperature", self.temperature, "a finite number, 0 or more")
         if self.top_p is not None and not (isinstance(self.top_p, Real) and 0 < self.top_p <= 1):
             raise _refused("top_p", self.top_p, "above 0 and at most 1")
+        if self.min_p is not None and not (isinstance(self.min_p, Real) and 0 <= self.min_p <= 1):
+            raise _refused("min_p", self.min_p, "from 0 to 1")
+        if (penalty := self.repetition_penalty) is not None and not (
+            isinstance(penalty, Real) and 0 < penalty < math.inf
+        ):
+            raise _refused("repetition_penalty", penalty, "a finite number above 0, where 1 is no penalty")
+        if self.ignore_eos not in (True, False):
+            raise _refused("ignore_eos", self.ignore_eos, "True or False")
+        variables = self.chat_template_kwargs
+        if variables is not None and not (
+            isinstance(variables, Mapping) and all(type(key) is str for key in variables)
+        ):
+            raise _refused("chat_template_kwargs", variables, 'an object, such as {"enable_thinking": false}')
         if not isinstance(self.system, str | None):
             raise _refused("system", self.system, "a string")
         stops = (self.stop,) if isinstance(self.stop, str) else self.stop

@@ -1,10 +1,12 @@
 """A target and its draft on one backend, each loaded when first needed."""
 
+from dataclasses import replace
 from functools import cached_property
 from os import PathLike, fspath
 from pathlib import Path
 
 from minispec.common.errors import MinispecError, Notify, ignore
+from minispec.common.files import about_model
 from minispec.draft import Model
 from minispec.engine.options import BACKENDS, PAIRS, Options, check_choice, check_count
 from minispec.engine.translated_draft import TranslatedDrafter
@@ -12,6 +14,7 @@ from minispec.model.checkpoint import Checkpoint
 from minispec.model.files import ModelFiles
 from minispec.model.hub import locate
 from minispec.model.loading import load_model, make_self_draft, self_draft_bytes
+from minispec.model.logit_rules import LogitRules, read_rules, refuse_unknown_rules
 from minispec.model.transformer import Transformer
 from minispec.ops.choose import choose
 from minispec.text.ending import Ending
@@ -64,6 +67,9 @@ class Pair:
         self.target_files = files = ModelFiles(target, locate(target, notify), self._warnings.append)
         self.target_checkpoint, self.config, self.vocabulary = files.checkpoint, files.config, files.vocabulary
         self.tokenizer, self.chat = files.tokenizer, files.chat
+        with about_model(target):
+            self._rules = read_rules(files.checkpoint.generation_config, self.vocabulary)
+            self._stop_strings = Options(stop=files.checkpoint.generation_config.get("stop_strings", ())).stop
 
         self.draft_files: ModelFiles | None = None
         self.draft_checkpoint: Checkpoint | None = None
@@ -80,7 +86,18 @@ class Pair:
         """What turns the tokens that follow this prompt into text, and ends it."""
         starts_a_text = is_templated(self.chat, options) or prompt == self.tokenizer.prefix
         drop_space = starts_a_text and self.tokenizer.adds_space
-        return Ending(self.tokenizer.pieces, self.config.eos, options.stop, limit, drop_space)
+        stops = (*options.stop, *self._stop_strings)
+        return Ending(self.tokenizer.pieces, self.end_tokens(options), stops, limit, drop_space)
+
+    def end_tokens(self, options: Options) -> frozenset[int]:
+        return frozenset() if options.ignore_eos else self.config.eos
+
+    def rules(self, options: Options) -> LogitRules:
+        """The checkpoint's rules on logits, with the request's own penalty."""
+        with about_model(self.target_name):
+            refuse_unknown_rules(self.target_checkpoint.generation_config, sampling=options.temperature > 0)
+        penalty = options.repetition_penalty
+        return self._rules if penalty is None else replace(self._rules, repetition_penalty=float(penalty))
 
     @cached_property
     def target(self) -> Transformer:

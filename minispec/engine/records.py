@@ -17,10 +17,25 @@ STYLES = {
 
 
 @dataclass(frozen=True)
+class Logprob:
+    """A token's log-probability under the target itself: at temperature 1, and before any rule or cut."""
+
+    id: int
+    text: str
+    logprob: float
+
+
+@dataclass(frozen=True)
+class Logprobs(Logprob):
+    top: list[Logprob]  # the likeliest tokens at its position, best first
+
+
+@dataclass(frozen=True)
 class Token:
     id: int
     text: str  # what became safe to show: empty while a character or a stop string is unfinished
     origin: Origin
+    logprobs: Logprobs | None = None  # if the options ask for them
 
 
 @dataclass(frozen=True)
@@ -44,6 +59,7 @@ class Completion:
     finish_reason: FinishReason
     seed: int | None  # None when greedy
     stats: Stats
+    logprobs: list[Logprobs] | None = None  # for each of `tokens`, if the options ask for them
     streamed: InitVar[Sequence[Token]] = ()  # for a notebook to colour; not a field, so that it stays out of the JSON
 
     def __post_init__(self, streamed: Sequence[Token]) -> None:
@@ -75,6 +91,8 @@ def summary(completion: Completion) -> str:
         facts.append(f"then {stats.decode_tokens_per_s:.1f} a second")
     if stats.examined:
         facts.append(f"{stats.accepted} of {stats.examined} examined guesses accepted")
+    if completion.seed is not None:
+        facts.append(f"seed {completion.seed}")
     return ", ".join(facts)
 
 

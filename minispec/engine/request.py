@@ -18,7 +18,7 @@ class Request:
 
     @property
     def sampling(self) -> Sampling:
-        return Sampling(self.options.temperature, self.options.top_k, self.options.top_p)
+        return Sampling(self.options.temperature, self.options.top_k, self.options.top_p, self.options.min_p)
 
     @property
     def end(self) -> int:

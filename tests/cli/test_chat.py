@@ -1,4 +1,7 @@
+import os
+import re
 import signal
+import subprocess
 import sys
 
 import pytest
@@ -57,8 +60,27 @@ def test_a_full_context_says_so(cli, model):
     assert err.splitlines()[-1].startswith("minispec: the context of 100 tokens is full")
 
 
-@pytest.mark.parametrize("pass_number", [1, 3], ids=["in the prefill", "in a round"])
-def test_ctrl_c_ends_the_answer_and_not_the_conversation(cli, model, requests, monkeypatch, pass_number):
+@pytest.fixture
+def typing(monkeypatch):
+    """Call it with what is typed at a terminal: lines, and exceptions for keys."""
+
+    def start(*entries):
+        entries = [*entries, EOFError]
+
+        def typed(marker):
+            if isinstance(entry := entries.pop(0), str):
+                return entry
+            raise entry
+
+        monkeypatch.setattr("builtins.input", typed)
+        monkeypatch.setattr("minispec.cli.turns._more_is_waiting", lambda: False)
+        monkeypatch.setattr("minispec.cli.chat.sys", type("Terminal", (), {"stdin": Tty(), "stdout": sys.stdout}))
+
+    return start
+
+
+def press_ctrl_c(monkeypatch, requests, pass_number):
+    """In that pass of the first answer. Gives the request that each pass belonged to."""
     score, passes = Reader.score, []
 
     def pressing(self, *arguments):
@@ -68,7 +90,22 @@ def test_ctrl_c_ends_the_answer_and_not_the_conversation(cli, model, requests, m
         return score(self, *arguments)
 
     monkeypatch.setattr(Reader, "score", pressing)
-    status, out, err = cli("chat", "--target", model, *FLAGS, "--max-tokens", 20, stdin=b"One\nTwo\n")
+    return passes
+
+
+@pytest.mark.parametrize("pass_number", [1, 3], ids=["in the prefill", "in a round"])
+def test_from_a_pipe_ctrl_c_ends_the_command(cli, model, requests, monkeypatch, pass_number):
+    press_ctrl_c(monkeypatch, requests, pass_number)
+    monkeypatch.setattr(sys, "unraisablehook", sys.unraisablehook)
+    status, _, _ = cli("chat", "--target", model, *FLAGS, "--max-tokens", 20, stdin=b"One\nTwo\n")
+    assert (status, len(requests)) == (130, 2)
+
+
+@pytest.mark.parametrize("pass_number", [1, 3], ids=["in the prefill", "in a round"])
+def test_ctrl_c_ends_the_answer_and_not_the_conversation(cli, model, requests, monkeypatch, typing, pass_number):
+    passes = press_ctrl_c(monkeypatch, requests, pass_number)
+    typing("One", "Two")
+    status, out, err = cli("chat", "--target", model, *FLAGS, "--max-tokens", 20)
     assert (status, err.count("[interrupted]"), passes.count(2)) == (0, 1, pass_number)
     messages, cached = requests[-1]
     if pass_number == 1:
@@ -77,14 +114,47 @@ def test_ctrl_c_ends_the_answer_and_not_the_conversation(cli, model, requests, m
         assert cached > 0 and messages[1]["content"] and out.startswith(messages[1]["content"] + "\n")
 
 
-def test_on_a_terminal_tokens_are_coloured_and_a_mistake_doesnt_end_the_conversation(cli, model, monkeypatch):
-    def typed(marker, lines=["word " * 200, KeyboardInterrupt, "the the the the the", EOFError]):  # noqa: B006
-        if isinstance(line := lines.pop(0), str):
-            return line
-        raise line
+def test_no_two_answers_share_a_seed_and_each_reports_its_own(cli, model):
+    _, out, err = cli("chat", "--target", model, *FLAGS, "--temperature", 1, stdin=b"Speak!\n/clear\n" * 4)
+    seeds = [int(seed) for seed in re.findall(r", seed (\d+)]", err)]
+    engine = minispec.load(target=model, backend="numpy")
+    answers = [engine.generate("Speak!", drafter="lookup", max_tokens=8, temperature=1, seed=s).text for s in seeds]
+    assert (len(set(seeds)), len(set(answers))) == (4, 4)
+    assert out == "".join(f"{answer}\n" for answer in answers)
 
-    monkeypatch.setattr("builtins.input", typed)
-    monkeypatch.setattr("minispec.cli.chat.sys", type("Terminal", (), {"stdin": Tty(), "stdout": Tty()}))
+
+def test_help_and_a_mistyped_command_arent_sent_to_the_model(cli, model, requests, typing):
+    typing("/help", " /HELP ", "/claer", "/etc/hosts is a file")
+    _, _, err = cli("chat", "--target", model, *FLAGS)
+    assert [messages[-1]["content"] for messages, _ in requests[1:]] == ["/etc/hosts is a file"]
+    assert (err.count("/clear starts"), err.count("/claer isn't a command")) == (4, 1)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it needs a pseudo-terminal")
+@pytest.mark.parametrize("answers_go_to", ["the terminal", "a file"])
+def test_pasted_lines_are_one_turn(answers_go_to):
+    program = (
+        "import sys; from minispec.cli.turns import typed_turns\nfor t in typed_turns(): print([t], file=sys.stderr)"
+    )
+    keyboard, terminal = os.openpty()
+    stdout = terminal if answers_go_to == "the terminal" else subprocess.DEVNULL
+    with subprocess.Popen(
+        [sys.executable, "-c", program], stdin=terminal, stdout=stdout, stderr=subprocess.PIPE
+    ) as chat:
+        turns = (line[line.index(b"[") :].strip() for line in chat.stderr if b"[" in line)
+        try:
+            os.write(keyboard, b"one\n\n  three\n")
+            assert next(turns) == rb"['one\n\n  three']"
+            os.write(keyboard, b"four\n")
+            assert next(turns) == b"['four']"
+        finally:
+            chat.kill()
+            os.close(keyboard)
+            os.close(terminal)
+
+
+def test_on_a_terminal_tokens_are_coloured_and_a_mistake_doesnt_end_the_conversation(cli, model, monkeypatch, typing):
+    typing("word " * 200, KeyboardInterrupt, "the the the the the")
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.delenv("NO_COLOR", raising=False)

@@ -23,11 +23,32 @@ def test_json_has_a_line_for_each_sample_of_each_prompt_in_order(cli, tmp_path):
     (tmp_path / "p.jsonl").write_text('{"prompt": "ROMEO:"}\n{"turns": ["import os"]}\n')
     sampled = (*TINY, "--json", "--temperature", 1)
     found = lines(cli(*sampled, "--prompts", tmp_path / "p.jsonl", "--samples", 2, "--seed", 7))
-    singles = [lines(cli(*sampled, prompt, "--seed", seed))[0] for prompt in ("ROMEO:", "import os") for seed in (7, 8)]
+    prompts = ["ROMEO:", "ROMEO:", "import os", "import os"]
+    singles = [lines(cli(*sampled, prompt, "--seed", seed))[0] for seed, prompt in enumerate(prompts, 7)]
     assert [line["tokens"] for line in found] == [line["tokens"] for line in singles]
     assert found[0].keys() >= {"prompt_tokens", "tokens", "text", "finish_reason", "stats"}
     figures = {"ttft_s", "decode_tokens_per_s", "rounds", "drafted", "examined", "accepted", "acceptance_rate"}
     assert found[0]["stats"].keys() >= figures
+
+
+@pytest.mark.parametrize("drafter", ["auto", "model"])
+def test_a_repeated_prompt_gets_other_answers_and_each_reports_its_seed(cli, tmp_path, drafter):
+    (tmp_path / "p.jsonl").write_text('{"prompt": "ROMEO:"}\n' * 8)
+    sampled = (*TINY, "--prompts", tmp_path / "p.jsonl", "--temperature", 1, "--max-tokens", 24, "--drafter", drafter)
+    found = lines(cli(*sampled, "--json"))
+    assert len({line["seed"] for line in found}) == len({line["text"] for line in found}) == 8
+    as_text = cli(*sampled, "--seed", found[0]["seed"])
+    assert as_text.out == "".join(f"{line['text']}\n" for line in found)
+    assert as_text.err.splitlines() == [f"[seed {line['seed']}]" for line in found]
+
+
+def test_the_flags_reach_the_options_and_logprobs_come_as_json(cli):
+    flags = ("--min-p", 0.2, "--repetition-penalty", 1.5, "--ignore-eos", "--logprobs", 2, "--temperature", 1)
+    (found,) = lines(cli(*TINY, "ROMEO:", *flags, "--seed", 3, "--max-tokens", 24))
+    options = {"min_p": 0.2, "repetition_penalty": 1.5, "ignore_eos": True, "logprobs": 2, "temperature": 1}
+    expected = minispec.load("tiny", backend="numpy").generate("ROMEO:", **options, seed=3, max_tokens=24)
+    assert found["tokens"] == expected.tokens == [each["id"] for each in found["logprobs"]]
+    assert [len(each["top"]) for each in found["logprobs"]] == [2] * 24
 
 
 def test_only_the_text_goes_to_stdout_and_a_chosen_seed_to_stderr(cli):
