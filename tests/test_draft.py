@@ -30,7 +30,8 @@ def test_a_draft_guesses_no_further_than_k_or_its_own_context(length, k, count):
     "text, k, copied",
     [
         ([1, 2, 3, 4, 5, 1, 2], 2, [3, 4]),
-        ([1, 2, 3, 1, 2], 9, [3, 1, 2]),
+        ([1, 2, 3, 1, 2], 3, [3, 1, 2]),
+        ([1, 2, 3, 1, 2], 7, [3, 1, 2, 3, 1, 2, 3]),  # a loop goes round again
         ([1, 2, 3, 1, 2, 4, 1, 2], 1, [4]),  # the latest of equals
         ([0, 1, 2, 3, 1, 2, 4, 0, 1, 2], 1, [3]),  # the longest, though it is the older
         ([1, 2, 3, 2], 2, []),  # one token is too short a match

@@ -14,7 +14,7 @@ from minispec.model.checkpoint import Checkpoint
 from minispec.model.files import ModelFiles
 from minispec.model.hub import locate
 from minispec.model.loading import load_model, make_self_draft, self_draft_bytes
-from minispec.model.logit_rules import LogitRules, read_rules, refuse_unknown_rules
+from minispec.model.logit_rules import LogitRules, read_rules, read_stop_strings, refuse_unknown_rules
 from minispec.model.transformer import Transformer
 from minispec.ops.choose import choose
 from minispec.text.ending import Ending
@@ -69,7 +69,7 @@ class Pair:
         self.tokenizer, self.chat = files.tokenizer, files.chat
         with about_model(target):
             self._rules = read_rules(files.checkpoint.generation_config, self.vocabulary)
-            self._stop_strings = Options(stop=files.checkpoint.generation_config.get("stop_strings", ())).stop
+            self._stop_strings = read_stop_strings(files.checkpoint.generation_config)
 
         self.draft_files: ModelFiles | None = None
         self.draft_checkpoint: Checkpoint | None = None

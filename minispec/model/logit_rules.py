@@ -170,6 +170,14 @@ def read_rules(settings: Mapping[str, Any], vocabulary: int) -> LogitRules:
     return LogitRules(**rules)
 
 
+def read_stop_strings(settings: Mapping[str, Any]) -> tuple[str, ...]:
+    given = settings.get("stop_strings", [])
+    stops = given if isinstance(given, list) else [given]
+    if not all(isinstance(stop, str) and stop for stop in stops):
+        raise MinispecError(f"generation_config.json: stop_strings can't be {given!r:.60}")
+    return tuple(stops)
+
+
 def _checked(value: Any, valid: bool) -> Any:
     if not valid:
         raise ValueError

@@ -82,9 +82,9 @@ def test_an_extreme_rule_still_gives_a_distribution(tmp_path, rules):
 
 
 def test_the_checkpoints_stop_strings_end_the_text(tmp_path):
-    completion = engine_of(ruled_model(tmp_path / "m", stop_strings=[","]), "numpy").generate("ROMEO:")
+    completion = engine_of(ruled_model(tmp_path / "m", stop_strings=["?"]), "numpy").generate("ROMEO:")
     whole = minispec.load("tiny", backend="numpy").generate("ROMEO:", drafter="none", max_tokens=32).text
-    assert (completion.finish_reason, completion.text) == ("stop", whole[: whole.index(",")])
+    assert (completion.finish_reason, completion.text) == ("stop", whole[: whole.index("?")])
 
 
 @pytest.mark.parametrize(
