@@ -1,10 +1,11 @@
 """Files of prompts: JSON Lines, or one JSON array.
 
-A record has `prompt`, `messages` or Spec-Bench's `turns`, and maybe `system` and `task` (or `category`).
+A record has `prompt`, `messages` or Spec-Bench's `turns`, and maybe `system`, `tools`, `chat_template_kwargs` and
+`task` (or `category`).
 """
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,19 +24,28 @@ ARRAY_ADVICE = 'a file that opens with [ must be one array, as [{"prompt": "…"
 
 @dataclass(frozen=True)
 class Entry:
-    prompt: "Prompt"  # a string, or a conversation, which holds the record's `system` too
+    prompt: "Prompt"  # a string, token ids, or a conversation, which holds the record's `system` too
     task: str = "other"
     place: str = ""  # where it came from, for errors
+    chat_template_kwargs: dict[str, Any] = field(default_factory=dict, hash=False)  # with the record's `tools`
 
     @property
     def text(self) -> str:
         """What to show of the prompt: of a conversation, its last message."""
-        return self.prompt if isinstance(self.prompt, str) else str(self.prompt[-1].get("content") or "")
+        match self.prompt:
+            case [*_, {"role": _} as last]:
+                return str(last.get("content") or "")
+        return str(self.prompt)
 
     def request(self, options: Options) -> "tuple[Prompt, Options]":
-        """For `engine.request(*entry.request(options))`. A record's own system message replaces `--system`."""
-        has_system = not isinstance(self.prompt, str) and self.prompt[0]["role"] == "system"
-        return self.prompt, replace(options, system=None) if has_system else options
+        """For `engine.request(*entry.request(options))`. The record's system message and variables override them."""
+        match self.prompt:
+            case [{"role": "system"}, *_]:
+                options = replace(options, system=None)
+        if self.chat_template_kwargs:
+            variables = {**(options.chat_template_kwargs or {}), **self.chat_template_kwargs}
+            options = replace(options, chat_template_kwargs=variables)
+        return self.prompt, options
 
 
 def read_prompts(path: Path) -> list[Entry]:
@@ -70,18 +80,28 @@ def _entry(record: Any, place: str) -> Entry:
     if system := record.get("system"):
         if not isinstance(system, str):
             raise MinispecError(f'{place}: "system" must be a string')
+        if isinstance(prompt, list) and isinstance(prompt[0], int):
+            raise MinispecError(f'{place}: "system" needs a chat template, and token ids are read as they are')
         messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
         prompt = [{"role": "system", "content": system}, *messages]
     task = next((record[key] for key in ("task", "category") if record.get(key) not in (None, "")), "other")
     if not isinstance(task, str | int | float):
         raise MinispecError(f'{place}: "task" must be a string or a number')
-    return Entry(prompt, str(task), place)
+    variables = record.get("chat_template_kwargs")
+    if not isinstance(variables, dict | None):
+        raise MinispecError(f'{place}: "chat_template_kwargs" must be an object, such as {{"enable_thinking": false}}')
+    beside = {key: record[key] for key in ("tools", "documents") if record.get(key) is not None}
+    return Entry(prompt, str(task), place, (variables or {}) | beside)
 
 
 def _prompt(record: Any, place: str) -> "Prompt":
     match record:
         case {"prompt": str(prompt)}:
             return prompt
+        case {"prompt": [int(), *_] as ids}:
+            return list(ids)
+        case {"prompt": [str() | list(), *_]}:
+            raise MinispecError(f'{place}: "prompt" holds several prompts; {ADVICE}')
         case {"turns": [str(prompt), *_]} if record.get("prompt") is None:
             return prompt
         case {"messages": [_, *_] as messages} if record.get("prompt") is None:
@@ -89,5 +109,5 @@ def _prompt(record: Any, place: str) -> "Prompt":
                 raise MinispecError(f'{place}: each of "messages" needs a "role" and a "content"')
             return list(messages)
     raise MinispecError(
-        f'{place}: needs "prompt" as a string, "messages" as a list of messages, or "turns" as a list of strings'
+        f'{place}: needs "prompt" as a string or token ids, "messages" as a list of messages, or "turns" as strings'
     )

@@ -10,17 +10,7 @@ import numpy as np
 from minispec.common.errors import MinispecError, Notify, ignore
 from minispec.common.files import file_names
 from minispec.model.config import Config, read_config, read_generation_config
-from minispec.model.shards import (
-    ADAPTER,
-    DTYPES,
-    INDEX,
-    WEIGHTS,
-    Header,
-    entry_file,
-    read_headers,
-    require,
-    shard_names,
-)
+from minispec.model.shards import DTYPES, INDEX, WEIGHTS, Header, entry_file, read_headers, require, shard_names
 
 EMBEDDING, HEAD = "model.embed_tokens.weight", "lm_head.weight"
 
@@ -78,8 +68,6 @@ def _stored(folder: Path, present: set[str], config: Config, note: Notify) -> di
     require(shards, present)
     if entry == WEIGHTS and INDEX in present:
         note(f"there is both {WEIGHTS} and an index of shards; the single file is used")
-    if ADAPTER in present:
-        note(f"the adapter of {ADAPTER} is not applied; if it isn't merged into these weights, this is its base model")
 
     known, stored = tensor_shapes(replace(config, tied=False)), {}
     for shard in shards:
@@ -133,7 +121,7 @@ def _match(shapes: dict[str, tuple[int, ...]], stored: dict[str, Header], note: 
 def _note_unused(names: list[str], layers: int, note: Notify) -> None:
     others, stored_layers = [], layers
     for name in names:
-        if (layer := re.search(r"layers\.(\d+)\.", name)) and int(layer[1]) >= layers:
+        if (layer := re.search(r"layers\.(\d{1,9})\.", name)) and int(layer[1]) >= layers:
             stored_layers = max(stored_layers, int(layer[1]) + 1)
         elif not name.endswith("rotary_emb.inv_freq"):  # old checkpoints store RoPE's frequencies
             others.append(name)

@@ -1,7 +1,7 @@
 """A model's shape, read from its config.json as transformers reads it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,9 @@ from minispec.model.families import FAMILIES
 
 Settings = dict[str, Any]
 ROPE_TYPES = ("default", "linear", "llama3")
+# With any of these set, transformers runs another model than the rest of the file describes.
+REFUSED = ("per_layer_config", "attention_chunk_size", "kv_sharing_modes", "configuration_files")
+LIMITS = {"num_hidden_layers": 1000, "head_dim": 4096}  # and any other size is below 2³¹
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,9 +38,23 @@ class Config:
 
 
 def read_config(folder: Path, note: Notify = ignore) -> Config:
-    path = folder / "config.json"
+    path, own_file = folder / "config.json", folder / "generation_config.json"
+    raw = read_json(path)
+    if is_head_config(raw):
+        raise MinispecError(f"{path}: this is a drafter's head, not a whole model; give it as --draft")
+    config = parse_config(raw, path, note)
+    return replace(config, eos=_eos(read_json(own_file, optional=True), own_file) or config.eos)
+
+
+def is_head_config(raw: Settings) -> bool:
+    classes = str(raw.get("architectures"))
+    return "speculators_model_type" in raw or "Eagle" in classes or "Medusa" in classes
+
+
+def parse_config(raw: Settings, path: Path, note: Notify = ignore) -> Config:
+    """`path` is the file that errors name."""
     with fields_of(path):
-        raw = _supported(read_json(path), path)
+        raw = _supported(raw, path)
         hidden, heads = _size(raw, "hidden_size"), _size(raw, "num_attention_heads")
         kv_heads, head_dim = _size(raw, "num_key_value_heads", heads), _size(raw, "head_dim", hidden // heads)
         if heads % kv_heads or head_dim % 2:
@@ -56,16 +73,15 @@ def read_config(folder: Path, note: Notify = ignore) -> Config:
             tied=bool(raw.get("tie_word_embeddings")),
             biased=_biased(raw),
             head_norm=raw["head_norm"],
-            eos=_eos(folder / "generation_config.json") or _eos(path),
+            eos=_eos(raw, path),
             without_rope=_without_rope(raw),
         )
 
 
 def read_generation_config(folder: Path) -> Settings:
     """generation_config.json. Without that file transformers takes the same keys from config.json, their old home."""
-    settings = read_json(folder / "generation_config.json", optional=True)
-    if not (folder / "generation_config.json").exists():
-        settings = read_json(folder / "config.json")
+    own_file = folder / "generation_config.json"
+    settings = read_json(own_file if own_file.exists() else folder / "config.json")
     return {key: value for key, value in settings.items() if value is not None}
 
 
@@ -81,6 +97,11 @@ def _supported(raw: Settings, path: Path) -> Settings:
         raise MinispecError(f"{path}: the architecture {classes[0]!r} isn't supported; use a {family.name}ForCausalLM")
     if raw.get("quantization_config") or raw.get("quantization"):
         raise MinispecError(f"{path}: the checkpoint is quantised; use its bfloat16, float16 or float32 original")
+    if not raw.get("is_causal", True):
+        raise MinispecError(f"{path}: is_causal is false, and attention to later tokens isn't supported")
+    others = set(raw.get("layer_types") or []) - {"full_attention", "sliding_attention"}
+    if refused := [key for key in REFUSED if raw.get(key)] + [f"{kind!r} in layer_types" for kind in others]:
+        raise MinispecError(f"{path}: {refused[0]} isn't supported")
     raw = family.settings(raw)
     if raw["hidden_act"] not in ("silu", "swish"):
         raise MinispecError(f"{path}: hidden_act {raw['hidden_act']!r} isn't supported, only 'silu'")
@@ -91,18 +112,20 @@ def _size(raw: Settings, key: str, default: int | None = None) -> int:
     value = raw[key] if default is None else raw.get(key) or default
     if type(value) is not int or value < 1:
         raise ValueError(f"{key} is {value!r}, not a positive whole number")
+    if value > (limit := LIMITS.get(key, 2**31 - 1)):
+        raise ValueError(f"{key} is {value:,}, and the limit is {limit:,}")
     return value
 
 
 def _context(raw: Settings, note: Notify) -> int:
     """A sliding window hides nothing from a text that fits inside it, so the context ends there."""
     context = _size(raw, "max_position_embeddings")
-    if not raw.get("use_sliding_window") or raw.get("sliding_window") is None:
-        return context
-    kinds = raw.get("layer_types")
-    slides = "sliding_attention" in kinds if kinds else raw["num_hidden_layers"] > raw["max_window_layers"]
-    window = _size(raw, "sliding_window")
-    if not slides or window >= context:
+    if kinds := raw.get("layer_types"):
+        slides = "sliding_attention" in kinds
+    else:
+        slides = raw.get("use_sliding_window") and raw["num_hidden_layers"] > raw["max_window_layers"]
+    window = _size(raw, "sliding_window", context) if slides else context
+    if window >= context:
         return context
     note(f"sliding-window attention isn't supported, so the context is its window of {window} tokens, not {context}")
     return window
@@ -125,8 +148,8 @@ def _without_rope(raw: Settings) -> frozenset[int]:
     return frozenset(i for i in layers if not has_rope[i])
 
 
-def _eos(path: Path) -> frozenset[int]:
-    ids = read_json(path, optional=True).get("eos_token_id")
+def _eos(raw: Settings, path: Path) -> frozenset[int]:
+    ids = raw.get("eos_token_id")
     with fields_of(path):
         return frozenset(int(i) for i in (ids if isinstance(ids, list) else [ids]) if i is not None)
 

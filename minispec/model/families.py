@@ -19,14 +19,15 @@ class Family:
 
 
 _QWEN = {"num_key_value_heads": 32, "max_position_embeddings": 32768, "sliding_window": 4096, "max_window_layers": 28}
+_ANY_WINDOW = {"use_sliding_window": True, "max_window_layers": 0}  # a `sliding_window` applies, to every layer
 
 # The keys are config.json's `model_type`.
 FAMILIES = {
-    "llama": Family("Llama", fixed={"use_sliding_window": False}),
+    "llama": Family("Llama", fixed=_ANY_WINDOW),
     "mistral": Family(
         "Mistral",
         defaults={"num_key_value_heads": 8, "max_position_embeddings": 131072, "sliding_window": 4096},
-        fixed={"attention_bias": False, "mlp_bias": False, "use_sliding_window": True, "max_window_layers": 0},
+        fixed={"attention_bias": False, "mlp_bias": False} | _ANY_WINDOW,
     ),
     "qwen2": Family("Qwen2", defaults=_QWEN, fixed={"attention_bias": False, "mlp_bias": False, "qkv_bias": True}),
     "qwen3": Family("Qwen3", defaults=_QWEN | {"head_dim": 128}, fixed={"mlp_bias": False, "head_norm": True}),

@@ -1,16 +1,18 @@
 """One model's files, opened and checked against each other: its tensors, its tokenizer and its chat template."""
 
+import filecmp
 from dataclasses import replace
 from pathlib import Path
 
 from minispec.common.errors import MinispecError, Notify
-from minispec.common.files import about_model
+from minispec.common.files import about_model, file_names
 from minispec.model.checkpoint import Checkpoint
+from minispec.model.hub import may_lack_template
 from minispec.text.chat import ChatTemplate
-from minispec.text.prompt import Prompt, Wording, encode_prompt
+from minispec.text.prompt import Prompt, Wording, encode_prompt, is_ids
 from minispec.text.tokenizer import Tokenizer
 
-TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json")
+TOKENIZER_FILES = {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"}
 
 
 class ModelFiles:
@@ -29,6 +31,7 @@ class ModelFiles:
                 like.tokenizer if like and self._borrows(like, note) else Tokenizer(folder, note)
             )
             self.chat = ChatTemplate(folder, self.tokenizer, name)
+            self._template_unknown = not self.chat.source and may_lack_template(name, folder)
             self.vocabulary = self._vocabulary(note if like is None else lambda line: None)
         # Fine-tuning often changes the token that ends a turn in the tokenizer's files alone.
         if self.tokenizer.eos is not None:
@@ -37,6 +40,11 @@ class ModelFiles:
         self.config = self.checkpoint.config
 
     def encode(self, prompt: Prompt, options: Wording) -> list[int]:
+        if self._template_unknown and not options.raw and not is_ids(prompt):
+            raise MinispecError(
+                f"{self.name} may have a chat template, which isn't in the cache and couldn't be fetched; try again "
+                "with the hub in reach, or use --raw (raw=True) to continue the bare text"
+            )
         ids = encode_prompt(prompt, options, self.tokenizer, self.chat, self.config.context)
         if (highest := max(ids)) >= self.vocabulary:
             spelling = self.tokenizer.decode([highest])
@@ -44,11 +52,12 @@ class ModelFiles:
         return ids
 
     def _borrows(self, other: "ModelFiles", note: Notify) -> bool:
-        ours = _tokenizer_files(self.folder)
+        ours, theirs = (file_names(folder) & TOKENIZER_FILES for folder in (self.folder, other.folder))
         if not ours and self.checkpoint.config.vocabulary == other.config.vocabulary:
             note("it has no tokenizer, and is taken to have the target's")  # as a trainer's checkpoints often haven't
             return True
-        return ours == _tokenizer_files(other.folder)
+        same, _, _ = filecmp.cmpfiles(self.folder, other.folder, ours, shallow=False)
+        return ours == theirs == set(same)
 
     def _vocabulary(self, note: Notify) -> int:
         """How many ids have both a meaning and a row of the embedding. Further rows are padding."""
@@ -59,10 +68,3 @@ class ModelFiles:
             spelling = self.tokenizer.decode([rows])
             note(f"its embedding has no rows for the added tokens from {spelling!r} on, so a prompt can't use them")
         return min(rows, tokens)
-
-
-def _tokenizer_files(folder: Path) -> dict[str, bytes]:
-    try:
-        return {name: (folder / name).read_bytes() for name in TOKENIZER_FILES if (folder / name).exists()}
-    except OSError as error:
-        raise MinispecError(f"can't read {error.filename}: {error.strerror}") from None

@@ -1,47 +1,63 @@
 """Finding a model's folder: on disk, in the Hugging Face cache, or by downloading it."""
 
-import errno
-import os
+import glob
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from fnmatch import fnmatch
 from pathlib import Path
+from threading import Thread
+from typing import TypeVar
 
 import huggingface_hub as hub
-from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, HFValidationError
-from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
+from huggingface_hub.errors import HfHubHTTPError, HFValidationError, RepositoryNotFoundError
 
 from minispec.common.errors import MinispecError, Notify
-from minispec.common.files import about_model, file_names, read_json
-from minispec.model.config import read_config
-from minispec.model.shards import entry_file, require, shard_names
+from minispec.common.files import about_model, file_names, read_json, read_text, refuse_impostor
+from minispec.model.config import is_head_config, read_config
+from minispec.model.hub_errors import HubUnreachableError, cant_store, host, hub_errors
+from minispec.model.shards import ADAPTER, INDEX, WEIGHTS, entry_file, require, shard_names
 
-TEMPLATE = "chat_template.jinja"
+__all__ = ["HubUnreachableError", "locate", "may_lack_template"]
+
+T = TypeVar("T")
+TEMPLATE, MORE_TEMPLATES = "chat_template.jinja", "additional_chat_templates/{}.jinja"
 USUAL = ("generation_config.json", "tokenizer_config.json", TEMPLATE)
-OPTIONAL = (*USUAL, "special_tokens_map.json", "added_tokens.json")
-DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
-
-
-class HubUnreachableError(MinispecError):
-    """The model may well exist, but can't be fetched from here."""
+OPTIONAL = (*USUAL, "special_tokens_map.json", "added_tokens.json", ADAPTER)
+PATIENCE = 8  # seconds for the answer to a small request
 
 
 def locate(model: str, notify: Notify) -> Path:
-    """The folder of `model`, which is a path or a Hugging Face name. A cached model needs no network."""
+    """The folder of a model or a head, from its path or its Hugging Face name. A cached one needs no network."""
     path = Path(model).expanduser()
     if model and path.is_dir():
         return path
     if path.is_file():
+        with suppress(OSError), path.open("rb") as file:
+            refuse_impostor(path, file.read(200))
         raise MinispecError(f"{model} is a file; give the folder that holds config.json and the safetensors")
     try:
-        validate_repo_id(model)
+        folder = _cached(model)
     except HFValidationError:
         raise MinispecError(f"{model!r} is neither a folder nor a Hugging Face name such as owner/model") from None
-    if folder := _cached(model):
-        _complete(model, folder, notify)
-        return folder
-    with _hub_errors(model):
-        return _download(model, notify)
+    if folder is None:
+        with hub_errors(model):
+            return _Repository(model, notify, PATIENCE).download()
+    if unknown := _unknown(model, folder):
+        try:
+            with hub_errors(model):
+                _Repository(model, notify, patience=3).complete(folder)
+        except MinispecError:
+            notify(f"{model}: the cache has no {' or '.join(unknown)}, and {host()} couldn't say if the model has")
+    return folder
+
+
+def may_lack_template(model: str, folder: Path) -> bool:
+    """Whether a model that `locate` has found may have a chat template that isn't in its folder."""
+    return not Path(model).expanduser().is_dir() and bool(
+        {TEMPLATE, "tokenizer_config.json"} & {*_unknown(model, folder)}
+    )
 
 
 def _cached(model: str) -> Path | None:
@@ -53,91 +69,118 @@ def _cached(model: str) -> Path | None:
     with about_model(model, folder):
         present = file_names(folder)
         entry = entry_file(folder, present)
-        whole = {entry, "tokenizer.json"} <= present and set(shard_names(folder, entry)) <= present
+        whole = {entry, *_tokenizer(folder)} <= present and set(shard_names(folder, entry)) <= present
     return folder if whole else None
 
 
-def _complete(model: str, folder: Path, notify: Notify) -> None:
-    """Another program may have cached the weights but not the chat template, say. Then ask the hub, once."""
-    unknown = {name for name in USUAL if hub.try_to_load_from_cache(model, name) is None}
+def _tokenizer(folder: Path) -> list[str]:
+    return [] if is_head_config(read_json(folder / "config.json")) else ["tokenizer.json"]
+
+
+def _unknown(model: str, folder: Path) -> list[str]:
+    """What the model may have and the cache lacks. Another program may have fetched no chat template, say."""
+    unknown = [name for name in USUAL if hub.try_to_load_from_cache(model, name) is None]
     with about_model(model, folder):
+        if (folder / ".gitattributes").exists() or not _tokenizer(folder):  # only a whole download has that file
+            return []
         if read_json(folder / "tokenizer_config.json", optional=True).get("chat_template"):
-            unknown.discard(TEMPLATE)
-    if not unknown:
-        return
-    try:
-        with _hub_errors(model):
-            _fetch_optional(model, folder, _listing(model, folder.name, timeout=5))
-    except MinispecError:
-        effect = "; prompts are read as bare text" if TEMPLATE in unknown else ""
-        notify(f"{model}: the cache has no {' or '.join(sorted(unknown))}, and none could be fetched{effect}")
+            unknown = [name for name in unknown if name != TEMPLATE]
+    with suppress(OSError, ValueError):
+        if unknown:
+            return [name for name in read_text(_receipt(model, folder)).splitlines() if not (folder / name).exists()]
+    return unknown
 
 
-def _download(model: str, notify: Notify) -> Path:
-    files = _listing(model)
-    with about_model(model):
-        require(["config.json"], files)
-    folder = Path(hub.hf_hub_download(model, "config.json")).parent  # named after the commit
-    with about_model(model, folder):
-        read_config(folder)  # refuse another architecture before gigabytes are fetched
-        entry = entry_file(folder, files)
-        require([entry, "tokenizer.json"], files)
-        for name in {entry, "tokenizer.json"}:
-            if name.endswith(".json"):
-                hub.hf_hub_download(model, name)
-        _fetch_optional(model, folder, files)
-        shards = shard_names(folder, entry)
-        require(shards, files)
-
-    # Each file is asked for its size, since a mirror's listing may give none.
-    shards = [name for name in shards if not (folder / name).exists()]
-    size = sum(hub.get_hf_file_metadata(hub.hf_hub_url(model, name)).size or 0 for name in shards)
-    if size > (free := shutil.disk_usage(folder).free):
-        raise _cant_store(model, f"it needs {size / 1e6:,.0f} MB of disk space, and {free / 1e6:,.0f} MB is free")
-    notify(f"Downloading {model}: {size / 1e6:,.0f} MB, once, to {folder.parents[2]}")
-    for name in shards:  # last, so that a folder with all its weights is complete
-        hub.hf_hub_download(model, name)
-    return folder
+def _receipt(model: str, folder: Path) -> Path:
+    """Our list of the optional files that this commit has. It lies where the hub's client lets libraries keep theirs."""
+    return hub.cached_assets_path("minispec", model) / f"{folder.name}.txt"
 
 
-def _listing(model: str, revision: str | None = None, timeout: float = 15) -> set[str]:
-    return {file.rfilename for file in hub.model_info(model, revision=revision, timeout=timeout).siblings or []}
+class _Repository:
+    """A model on the hub, or on a mirror. Some mirrors serve only files, and have all or some of /api missing."""
 
+    def __init__(self, model: str, notify: Notify, patience: float) -> None:
+        self._model, self._notify, self._patience = model, notify, patience
+        self._has_waited = False
 
-def _fetch_optional(model: str, folder: Path, files: set[str]) -> None:
-    """Fetch those that the model has. Mark the rest as absent, in the way of the hub's own client."""
-    absent = folder.parents[1] / ".no_exist" / folder.name
-    for name in OPTIONAL:
-        if name in files:
-            hub.hf_hub_download(model, name, revision=folder.name)
-        else:
-            with suppress(OSError):  # a read-only cache is only asked about again
-                absent.mkdir(parents=True, exist_ok=True)
-                (absent / name).touch()
+    def download(self) -> Path:
+        model, files = self._model, self._files()
+        if not files:
+            raise HubUnreachableError(f"{model} is not a folder, and {host()} has no such public model; check the name")
+        with about_model(model):
+            require(["config.json"], files)
+        folder = Path(self._ask(lambda: hub.hf_hub_download(model, "config.json"))).parent  # named after the commit
+        with about_model(model, folder):
+            if tokenizer := _tokenizer(folder):
+                read_config(folder)  # refuse another architecture before gigabytes are fetched
+            entry = entry_file(folder, files)
+            require([entry, *tokenizer], files)
+            if entry.endswith(".json"):
+                self._ask(lambda: hub.hf_hub_download(model, entry, revision=folder.name))
+            shards = [name for name in shard_names(folder, entry) if not (folder / name).exists()]
+            found = {name: metadata for name in shards if (metadata := self._metadata(name, folder.name))}
+            require(shards, found)
 
+        size = sum(metadata.size or 0 for metadata in found.values())
+        if size > (free := shutil.disk_usage(folder).free):
+            raise cant_store(model, f"it needs {size / 1e6:,.0f} MB of disk space, and {free / 1e6:,.0f} MB is free")
+        # A mirror may pass on the address of Hugging Face's own Xet storage, which is as far out of reach as the hub.
+        by_xet = not hub.constants.HF_HUB_DISABLE_XET and any(metadata.xet_file_data for metadata in found.values())
+        hint = "; if it stalls, set HF_HUB_DISABLE_XET=1" if by_xet else ""
+        self._notify(f"Downloading {model}: {size / 1e6:,.0f} MB from {host()}, once, to {folder.parents[2]}{hint}")
+        self._fetch(folder, files, [*tokenizer, *shards])
+        return folder
 
-@contextmanager
-def _hub_errors(model: str) -> Iterator[None]:
-    try:
-        yield
-    except MinispecError:
-        raise
-    except GatedRepoError:
-        raise MinispecError(f"{model} is gated: accept its terms on huggingface.co, then run `hf auth login`") from None
-    except Exception as error:  # the HTTP library behind the hub's client varies, and so do its errors
-        status = error.response.status_code if isinstance(error, HfHubHTTPError) else None
-        if status in (401, 404):
-            raise MinispecError(f"{model} is not a folder, and huggingface.co has no such public model") from None
-        if isinstance(error, OSError) and error.filename:
-            raise _cant_store(model, f"{error.strerror} ({error.filename})") from None
-        # A failed write names no file, and the client's Xet downloader passes on only the error's words.
-        for fault in map(os.strerror, DISK_FAULTS):
-            if fault in str(error):
-                raise _cant_store(model, fault) from None
-        cause = f"refused it (HTTP {status})" if status else f"can't be reached ({type(error).__name__})"
-        raise HubUnreachableError(f"{model} is not a folder or in the cache, and huggingface.co {cause}") from None
+    def complete(self, folder: Path) -> None:
+        if files := self._files(folder.name):
+            return self._fetch(folder, files, [])
+        raise HubUnreachableError(f"{host()} doesn't have {self._model}")
 
+    def _fetch(self, folder: Path, files: set[str], needed: list[str]) -> None:
+        """The `needed` files, and whichever of the optional ones the model has."""
+        model, commit = self._model, folder.name
+        optional = sorted(name for name in files if name in OPTIONAL or fnmatch(name, MORE_TEMPLATES.format("*")))
+        if self._from_api(lambda: [file.path for file in hub.list_repo_tree(model, revision=commit)]):
+            hub.snapshot_download(model, revision=commit, allow_patterns=[*map(glob.escape, optional + needed)])
+        else:  # snapshot_download can't do without that listing
+            for name in optional + needed:
+                hub.hf_hub_download(model, name, revision=commit)
+        with suppress(OSError, ValueError):  # without it, the hub is only asked again
+            _receipt(model, folder).write_text("\n".join(optional), encoding="utf-8")
 
-def _cant_store(model: str, cause: str) -> MinispecError:
-    cache = hub.constants.HF_HUB_CACHE
-    return MinispecError(f"{model} can't be stored in {cache}: {cause}; make room, or set HF_HOME to another disk")
+    def _files(self, commit: str | None = None) -> set[str]:
+        """The model's files. Where there is no listing, those of the names that we know."""
+        self._metadata("config.json", commit)  # every mirror serves files, so an error here has the real cause
+        info = self._from_api(lambda: hub.model_info(self._model, revision=commit).siblings)
+        known = ["config.json", "tokenizer.json", WEIGHTS, INDEX, *OPTIONAL]
+        known += map(MORE_TEMPLATES.format, ["default", "tool_use"])
+        return {file.rfilename for file in info} if info else {name for name in known if self._metadata(name, commit)}
+
+    def _metadata(self, name: str, commit: str | None) -> hub.HfFileMetadata | None:
+        try:
+            return self._ask(lambda: hub.get_hf_file_metadata(hub.hf_hub_url(self._model, name, revision=commit)))
+        except HfHubHTTPError as error:
+            if error.response.status_code != 404 or isinstance(error, RepositoryNotFoundError):
+                raise
+            return None
+
+    def _from_api(self, request: Callable[[], T]) -> T | None:
+        with suppress(Exception):  # in place of /api a mirror may have any status, a web page, or silence
+            return self._ask(request)
+        return None
+
+    def _ask(self, request: Callable[[], T]) -> T:
+        """Make a small request in a thread, since the client's own timeouts are long and don't cover a name lookup."""
+        answer = Future[T]()
+
+        def run() -> None:
+            try:
+                answer.set_result(request())
+            except Exception as error:
+                answer.set_exception(error)
+
+        Thread(target=run, daemon=True).start()
+        if not wait([answer], timeout=1).done and not self._has_waited:
+            self._has_waited = True
+            self._notify(f"Waiting for {host()} to answer about {self._model}")
+        return answer.result(timeout=self._patience - 1)

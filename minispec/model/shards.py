@@ -10,7 +10,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from minispec.common.errors import MinispecError
-from minispec.common.files import fields_of, read_json
+from minispec.common.files import fields_of, read_json, refuse_impostor
 
 WEIGHTS = "model.safetensors"
 INDEX = "model.safetensors.index.json"
@@ -52,12 +52,17 @@ def _inside(names: list[str]) -> list[str]:
 
 
 def require(wanted: list[str], present: Collection[str]) -> None:
-    """An error, with the likeliest cause, unless all of these files are present."""
+    """An error, with the likeliest cause, unless all of these files are present, and are all of the model."""
+    if ADAPTER in present:
+        raise MinispecError(
+            "it holds a PEFT adapter, which minispec can't apply; merge that into its base with merge_and_unload(), "
+            f"or move {ADAPTER} away to run the weights without it"
+        )
     for name in wanted:
         if name in present:
             continue
-        if name in ("config.json", WEIGHTS) and ADAPTER in present:
-            raise MinispecError("this is a PEFT adapter, not a model; merge it into its base with merge_and_unload()")
+        if name in ("config.json", WEIGHTS) and (gguf := [file for file in present if file.endswith(".gguf")]):
+            raise MinispecError(f"{min(gguf)} is in llama.cpp's GGUF format; use the model's safetensors original")
         if name == "config.json":
             raise MinispecError("there is no config.json; use a model in transformers' safetensors format")
         pickles = sorted(file for file in present if file.endswith((".bin", ".pt", ".pth")) and "model" in file)
@@ -72,9 +77,11 @@ def require(wanted: list[str], present: Collection[str]) -> None:
 def read_headers(path: Path) -> dict[str, Header]:
     """safetensors checks the file, but doesn't tell where a tensor lies. The JSON that opens the file does."""
     try:
-        with safe_open(path, "numpy") as checked, path.open("rb") as file:
-            entries = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-            named, start = {name: entries[name] for name in checked.keys()}, file.tell()  # noqa: SIM118  (not a dict)
+        with path.open("rb") as file:
+            refuse_impostor(path, file.peek())
+            with safe_open(path, "numpy") as checked:
+                entries = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+                named, start = {name: entries[name] for name in checked.keys()}, file.tell()  # noqa: SIM118
         return {n: Header(path, tuple(e["shape"]), e["dtype"], start + e["data_offsets"][0]) for n, e in named.items()}
     except SafetensorError as error:
         raise MinispecError(f"{path} is truncated or damaged ({error}); download it again") from None

@@ -9,6 +9,9 @@ import tiktoken
 from minispec.text.spec import Spec, UnsupportedError, merge_pairs, steps
 
 GPT2_WORDS = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
+# A byte-level vocabulary spells each byte as one letter: a printable byte as itself, and the others from U+0100 on.
+LETTER_OF = {byte: 256 + i for i, byte in enumerate([*range(33), *range(127, 161), 173])}
+BYTE_OF = {letter: byte for byte, letter in LETTER_OF.items()}
 
 
 class ByteLevel:
@@ -20,14 +23,16 @@ class ByteLevel:
         added = {token["content"] for token in spec["added_tokens"] if token["special"] or not token.get("single_word")}
         self._splits = _splits(spec["pre_tokenizer"])
         self._nfc = _is_nfc(spec.get("normalizer"))
-        alphabet = _alphabet()
         words = {word: i for word, i in model["vocab"].items() if word not in added or len(word) == 1}
-        self.pieces = {i: word.translate(alphabet).encode("latin-1") for word, i in words.items()}
-        ranks = {self.pieces[i]: i for i in _reachable(model, words)}
-        self._missing = bytes(byte for byte in range(256) if bytes([byte]) not in ranks)
+        self.pieces = {i: word.translate(BYTE_OF).encode("latin-1") for word, i in words.items()}
+        self._missing = bytes(byte for byte in range(256) if chr(byte).translate(LETTER_OF) not in words)
         if self._missing and model.get("unk_token"):
             raise UnsupportedError("it turns some bytes into an unknown token")
-        self._encoding = tiktoken.Encoding("minispec", pat_str="", mergeable_ranks=ranks, special_tokens={})
+        # tiktoken takes only valid text, and half a character is none. So it is given words in the vocabulary's letters.
+        ranked = _in_order_of_merging(model, words)
+        self._ids = [words[word] for word in ranked]
+        ranks = {word.encode(): rank for rank, word in enumerate(ranked)}
+        self._encoding = tiktoken.Encoding("minispec", pat_str=".+", mergeable_ranks=ranks, special_tokens={})
 
     def encode(self, text: str, first: bool) -> Iterator[int]:
         return self.encode_exactly(unicodedata.normalize("NFC", text) if self._nfc else text)
@@ -37,27 +42,19 @@ class ByteLevel:
         for pattern in self._splits:
             words = _isolate(pattern, words)
         for word in words:
-            # Going word by word lets us drop the bytes that the vocabulary lacks, as tokenizers
-            # does. tiktoken's own splitting panics on those, and on a million spaces.
-            if known := word.encode(errors="surrogateescape").translate(None, self._missing):
-                yield from self._encoding._encode_single_piece(known)
+            known = word.encode(errors="surrogateescape").translate(None, self._missing)  # as tokenizers drops them
+            letters = known.decode("latin-1").translate(LETTER_OF)
+            yield from (self._ids[rank] for rank in self._encoding.encode_ordinary(letters))
 
 
-def _alphabet() -> dict[int, int]:
-    """Byte-level vocabularies spell a printable byte as itself, and the others from U+0100 on."""
-    unprintable = [*range(33), *range(127, 161), 173]
-    return {256 + i: byte for i, byte in enumerate(unprintable)}
-
-
-def _reachable(model: Spec, words: dict[str, int]) -> Iterable[int]:
-    """The ids that BPE can produce. tiktoken merges the lowest id first, so the merges must agree."""
+def _in_order_of_merging(model: Spec, words: dict[str, int]) -> list[str]:
+    """The words that BPE can produce: the letters, and then what the merges make of them."""
     merged = [model["vocab"]["".join(pair)] for pair in merge_pairs(model)]
     if merged != sorted(merged):
         raise UnsupportedError("its merges aren't in the order of its ids")
-    if model.get("ignore_merges"):
-        return words.values()
-    made = set(merged)
-    return [i for word, i in words.items() if len(word) == 1 or i in made]
+    made = set(words.values() if model.get("ignore_merges") else merged)
+    longer = [word for word, i in words.items() if len(word) > 1 and i in made]
+    return [word for word in words if len(word) == 1] + sorted(longer, key=words.__getitem__)
 
 
 def _splits(pre_tokenizer: Spec | None) -> list[regex.Pattern[str]]:

@@ -25,28 +25,29 @@ class UnsupportedError(Exception):
     """A tokenizer whose ids we can't be sure to reproduce."""
 
 
-def read_spec(folder: Path, note: Notify) -> tuple[Spec, dict[str, str]]:
-    """tokenizer.json with what the other files change in it, and the spelling of each named token."""
+def read_spec(folder: Path, note: Notify) -> tuple[Spec, Spec]:
+    """tokenizer.json with what the other files change in it, and those files' settings."""
     path, settings = folder / "tokenizer.json", _settings(folder)
     if not path.exists() and any((folder / name).exists() for name in ("tokenizer.model", "vocab.json")):
         raise MinispecError(f"{path} is missing; load the tokenizer with transformers and save it, which writes one")
-    spec = read_json(path)
+    spec, config = read_json(path), read_json(folder / "config.json", optional=True)
     with fields_of(path):
         spec["added_tokens"] = spec.get("added_tokens") or []
         if spec["model"].get("type", "BPE") != "BPE":
             raise UnsupportedError(f"it is {spec['model']['type']}, not BPE")
-        kind = _tokenizer_class(folder, settings, spec)
+        if settings.get("fast_tokenizer_files"):
+            raise UnsupportedError("tokenizer_config.json names other files in fast_tokenizer_files")
+        kind = _tokenizer_class(settings, config, spec)
         settings = DEFAULT_TOKENS.get(kind, {}) | settings
         if kind == "Llama":
             spec |= _llama_spaces(settings)
-        elif kind in ("GPT2", "Qwen2") and settings.get("add_prefix_space"):
-            note("tokenizer_config.json sets add_prefix_space, but tokenizer.json is followed, and adds no space")
+        elif settings.get("add_prefix_space") and (kind in ("GPT2", "Qwen2") or "qwen" in config.get("model_type", "")):
+            raise UnsupportedError("tokenizer_config.json sets add_prefix_space; set it to false to run without")
         vocab, added = spec["model"]["vocab"], {token["content"]: token for token in spec["added_tokens"]}
         next_id = max([*vocab.values(), *(token["id"] for token in added.values())]) + 1
 
     with fields_of(folder / "tokenizer_config.json"):
-        named = {key: _spelling(value) for key, value in settings.items() if _is_named_token(key, value)}
-        for token in _listed_tokens(settings, named):
+        for token in _listed_tokens(settings):
             content = token["content"]
             if content not in added:
                 added[content] = {"id": vocab.get(content, next_id), "content": content} | dict.fromkeys(FLAGS, False)
@@ -54,7 +55,13 @@ def read_spec(folder: Path, note: Notify) -> tuple[Spec, dict[str, str]]:
             added[content] |= {flag: bool(token[flag]) for flag in FLAGS if flag in token}
             if token.get("id", found := added[content]["id"]) != found:
                 note(f"the tokenizer's files disagree on the id of {content!r}: it is {found}, not {token['id']}")
-    return spec | {"added_tokens": list(added.values())}, named
+    return spec | {"added_tokens": list(added.values())}, settings
+
+
+def named_tokens(settings: Spec) -> dict[str, str]:
+    """Such as {"eos_token": "</s>"}."""
+    tokens = {key: value for key, value in settings.items() if key.endswith("_token") and isinstance(value, str | dict)}
+    return {key: _spelling(token) for key, token in tokens.items() if token}
 
 
 def steps(spec: Spec | None, key: str) -> list[Spec]:
@@ -77,10 +84,6 @@ def _settings(folder: Path) -> Spec:
     return settings | extra if isinstance(extra, dict) else settings
 
 
-def _is_named_token(key: str, value: object) -> bool:
-    return key.endswith("_token") and isinstance(value, str | dict) and bool(value)
-
-
 def _spelling(token: str | Spec) -> str:
     spelling = token["content"] if isinstance(token, dict) else token
     if not isinstance(spelling, str):
@@ -88,9 +91,9 @@ def _spelling(token: str | Spec) -> str:
     return spelling
 
 
-def _listed_tokens(settings: Spec, named: dict[str, str]) -> Iterator[Spec]:
+def _listed_tokens(settings: Spec) -> Iterator[Spec]:
     """The added tokens of tokenizer_config.json, in the order in which new ones get their ids."""
-    by_id = {int(i): token for i, token in settings["added_tokens_decoder"].items()}
+    by_id, named = {int(i): token for i, token in settings["added_tokens_decoder"].items()}, named_tokens(settings)
     yield from (by_id[i] | {"id": i} for i in sorted(by_id))
     order = ("bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token", *named)
     extra = settings.get("extra_special_tokens") or settings.get("additional_special_tokens") or []
@@ -98,9 +101,8 @@ def _listed_tokens(settings: Spec, named: dict[str, str]) -> Iterator[Spec]:
     yield from ({"content": _spelling(token), "special": True} for token in specials)
 
 
-def _tokenizer_class(folder: Path, settings: Spec, spec: Spec) -> str:
+def _tokenizer_class(settings: Spec, config: Spec, spec: Spec) -> str:
     """The class that the files name, such as "Llama" for LlamaTokenizerFast, unless transformers would pass it over."""
-    config = read_json(folder / "config.json", optional=True)
     name = str(settings.get("tokenizer_class") or config.get("tokenizer_class") or "")
     kind = name.removesuffix("Fast").removesuffix("Tokenizer")
     if config.get("model_type") == "mistral" or (kind == "Llama" and not spec["model"].get("byte_fallback")):

@@ -4,6 +4,7 @@ Added tokens such as <|im_end|> are found here. The text between them goes to on
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
 from pathlib import Path
 from typing import Protocol
 
@@ -13,10 +14,17 @@ from minispec.common.errors import MinispecError, Notify, ignore
 from minispec.common.files import fields_of
 from minispec.text.byte_level import ByteLevel
 from minispec.text.sentencepiece import SentencePiece
-from minispec.text.spec import Spec, UnsupportedError, read_spec, steps
+from minispec.text.spec import Spec, UnsupportedError, named_tokens, read_spec, steps
 
+MOST_TOKENS = 2_000_000  # in a vocabulary
 # Unicode's White_Space, which the tokenizers library strips. Python's own idea of it has four more characters.
 WHITESPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
+
+
+class Answer(str):
+    """A model's text that knows, for each special token's spelling in it, whether the model wrote the token itself."""
+
+    are_tokens: list[bool]
 
 
 class BPE(Protocol):
@@ -35,12 +43,14 @@ class Tokenizer:
         path = folder / "tokenizer.json"
         with fields_of(path):
             try:
-                spec, self.named = read_spec(folder, note)  # such as {"eos_token": "</s>"}
+                spec, settings = read_spec(folder, note)
                 self._bpe = _bpe(spec)
-                self.prefix = _prefix(spec.get("post_processor"), note)  # what a text without a template starts with
+                self.prefix, self.suffix = _around(spec.get("post_processor"))  # a text that has no template
             except UnsupportedError as error:
                 raise MinispecError(f"{path}: minispec can't reproduce this tokenizer: {error}") from None
+            self.named = named_tokens(settings)
             self._read_added(spec["added_tokens"])
+        self._spells_out_specials = bool(settings.get("split_special_tokens"))
         self.adds_space = self._bpe.adds_space
         self.longest = max(map(len, self.pieces))
 
@@ -50,6 +60,8 @@ class Tokenizer:
         self.special_ids = frozenset(token["id"] for token in added if token["special"])
         self.eos: int | None = self._added[self.named["eos_token"]]["id"] if "eos_token" in self.named else None
         pieces = self._bpe.pieces | {token["id"]: token["content"].encode() for token in added}
+        if max(pieces) >= MOST_TOKENS:
+            raise ValueError(f"it has the id {max(pieces):,}, and the limit is {MOST_TOKENS:,} tokens")
         self.pieces = [pieces.get(i, b"") for i in range(max(pieces) + 1)]  # the bytes that each id means
 
         specials = [token for token in added if token["special"]]
@@ -63,7 +75,9 @@ class Tokenizer:
 
         `restore` is applied to the text between added tokens, so whatever it puts there is ordinary text too.
         """
-        parts = self._added_pattern[specials].split(text)  # text, token, text, …, text
+        parts = self._added_pattern[specials and not self._spells_out_specials].split(
+            text
+        )  # text, token, text, …, text
         for i, part in enumerate(parts):
             if i % 2:
                 yield self._added[part]["id"]
@@ -78,6 +92,14 @@ class Tokenizer:
     def decode(self, tokens: Iterable[int]) -> str:
         """The text that these tokens add to a text. Each keeps its leading space."""
         return self.to_bytes(tokens).decode(errors="replace")
+
+    def as_answer(self, text: str, tokens: Iterable[int]) -> str:
+        """The `text` of a model's `tokens`, marked if it only spells out a special token, as an echo of the user may."""
+        answer = Answer(text)
+        answer.are_tokens = []
+        for is_special, run in groupby(tokens, self.special_ids.__contains__):
+            answer.are_tokens += [is_special] * len(self.special.findall(self.decode(run)))
+        return text if all(answer.are_tokens) else answer
 
     def to_bytes(self, tokens: Iterable[int]) -> bytes:
         return b"".join(self.pieces[token] for token in tokens)
@@ -102,18 +124,20 @@ def _bpe(spec: Spec) -> BPE:
     return SentencePiece(spec) if spec["model"].get("byte_fallback") else ByteLevel(spec)
 
 
-def _prefix(post_processor: Spec | None, note: Notify) -> list[int]:
-    ids = []
+def _around(post_processor: Spec | None) -> tuple[list[int], list[int]]:
+    """The ids that go before a text, and those that go after it."""
+    before, after = list[int](), list[int]()
     for step in steps(post_processor, "processors"):
         if step["type"] == "TemplateProcessing":
-            text = next((i for i, item in enumerate(step["single"]) if "Sequence" in item), 0)
-            for item in step["single"][:text]:
-                ids += step["special_tokens"][item["SpecialToken"]["id"]]["ids"]
-            if step["single"][text + 1 :]:
-                note("tokenizer.json ends each text with a special token, as for training; a prompt is not given it")
+            side = before
+            for item in step["single"]:
+                if "Sequence" in item:
+                    side = after
+                else:
+                    side += step["special_tokens"][item["SpecialToken"]["id"]]["ids"]
         elif step["type"] != "ByteLevel":
             raise UnsupportedError(f"its {step['type']} post-processor isn't supported")
-    return ids
+    return before, after
 
 
 def _any_of(tokens: list[Spec]) -> regex.Pattern[str]:
