@@ -100,7 +100,7 @@ class Conversation:
             print(flush=True)
         note(f"[{ending}]")
         if tokens:
-            self.messages = [*messages, {"role": "assistant", "content": "".join(token.text for token in tokens)}]
+            self.messages = [*messages, {"role": "assistant", "content": generation.text}]
             if len(request.tokens) + len(tokens) == request.context:
                 note(self._full())
 

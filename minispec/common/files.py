@@ -23,7 +23,7 @@ IMPOSTORS = {
     rb"(?i)\s*<(!doctype html|html)": "a web page, not the file itself; download it again",
     rb"Entry not found|Invalid username or password": "a server's error message; download it again",
     rb"GGUF[\0-\x09]": "in llama.cpp's GGUF format; use the model's safetensors original",
-    rb"PK\x03\x04|\x80[\2-\5][\x8a\x95}c][^\0]": "a zip archive or a PyTorch pickle; renaming a file doesn't convert it",
+    rb"PK\x03\x04|\x80[\2-\5][\x8a\x95}c][^\0]": "a zip archive or a PyTorch pickle; renaming doesn't convert it",
     rb"\x1f\x8b\x08": "compressed with gzip; unpack it",
     rb"PAR1\x15": "in Parquet format; export it as JSON Lines",
 }

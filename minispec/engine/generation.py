@@ -63,10 +63,16 @@ class Generation:
         self._count_guesses(round_, len(tokens))
         return Step(round_, tokens, timing)
 
+    @property
+    def text(self) -> str:
+        """The answer so far."""
+        text = "".join(token.text for token in self.tokens)
+        return self.loop.pair.tokenizer.as_answer(text, (token.id for token in self.tokens))
+
     def completion(self) -> Completion:
         while self._ending.reason is None:
             next(self)
-        ids, text = [token.id for token in self.tokens], "".join(token.text for token in self.tokens)
+        ids, text = [token.id for token in self.tokens], self.text
         seed = self.loop.seed if self.request.options.temperature > 0 else None
         logprobs = [token.logprobs for token in self.tokens if token.logprobs] or None
         prompt, reason = list(self.request.tokens), self._ending.reason

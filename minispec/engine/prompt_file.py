@@ -1,7 +1,7 @@
 """Files of prompts: JSON Lines, or one JSON array.
 
-A record has `prompt`, `messages` or Spec-Bench's `turns`, and maybe `system`, `tools`, `chat_template_kwargs` and
-`task` (or `category`).
+A record has `prompt`, `messages` or Spec-Bench's `turns`, and maybe `system`, `task` (or `category`), `tools`
+and the options of `OWN_OPTIONS`.
 """
 
 import json
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from minispec.text.prompt import Prompt
 
 MOST_LINES = 1_000_000
+OWN_OPTIONS = ("min_p", "repetition_penalty", "ignore_eos", "logprobs", "chat_template_kwargs")
 BLANK = " \t\n\xa0\ufeff"  # files joined with `cat` keep their byte-order marks
 ADVICE = 'write each prompt on one line, as {"prompt": "…"}'
 ARRAY_ADVICE = 'a file that opens with [ must be one array, as [{"prompt": "…"}, {"prompt": "…"}]'
@@ -27,25 +28,21 @@ class Entry:
     prompt: "Prompt"  # a string, token ids, or a conversation, which holds the record's `system` too
     task: str = "other"
     place: str = ""  # where it came from, for errors
-    chat_template_kwargs: dict[str, Any] = field(default_factory=dict, hash=False)  # with the record's `tools`
+    options: dict[str, Any] = field(default_factory=dict, hash=False)  # the record's own
 
     @property
     def text(self) -> str:
         """What to show of the prompt: of a conversation, its last message."""
-        match self.prompt:
-            case [*_, {"role": _} as last]:
-                return str(last.get("content") or "")
-        return str(self.prompt)
+        last = self.prompt if isinstance(self.prompt, str) else self.prompt[-1]
+        return str(last.get("content") or "") if isinstance(last, dict) else str(self.prompt)
 
     def request(self, options: Options) -> "tuple[Prompt, Options]":
-        """For `engine.request(*entry.request(options))`. The record's system message and variables override them."""
+        """For `engine.request(*entry.request(options))`. The record's system message and options override them."""
         match self.prompt:
             case [{"role": "system"}, *_]:
                 options = replace(options, system=None)
-        if self.chat_template_kwargs:
-            variables = {**(options.chat_template_kwargs or {}), **self.chat_template_kwargs}
-            options = replace(options, chat_template_kwargs=variables)
-        return self.prompt, options
+        variables = {**(options.chat_template_kwargs or {}), **self.options.get("chat_template_kwargs", {})}
+        return self.prompt, replace(options, **self.options | {"chat_template_kwargs": variables or None})
 
 
 def read_prompts(path: Path) -> list[Entry]:
@@ -87,11 +84,20 @@ def _entry(record: Any, place: str) -> Entry:
     task = next((record[key] for key in ("task", "category") if record.get(key) not in (None, "")), "other")
     if not isinstance(task, str | int | float):
         raise MinispecError(f'{place}: "task" must be a string or a number')
-    variables = record.get("chat_template_kwargs")
-    if not isinstance(variables, dict | None):
-        raise MinispecError(f'{place}: "chat_template_kwargs" must be an object, such as {{"enable_thinking": false}}')
-    beside = {key: record[key] for key in ("tools", "documents") if record.get(key) is not None}
-    return Entry(prompt, str(task), place, (variables or {}) | beside)
+    return Entry(prompt, str(task), place, _own_options(record, place))
+
+
+def _own_options(record: dict[str, Any], place: str) -> dict[str, Any]:
+    own = {name: record[name] for name in OWN_OPTIONS if record.get(name) is not None}
+    if type(own.get("logprobs")) is bool:  # as OpenAI's chat requests have it
+        own["logprobs"] = record.get("top_logprobs") or 0 if own["logprobs"] else None
+    try:
+        Options(**own)
+    except MinispecError as error:
+        raise MinispecError(f"{place}: {error}") from None
+    if beside := {key: record[key] for key in ("tools", "documents") if record.get(key) is not None}:
+        own["chat_template_kwargs"] = own.get("chat_template_kwargs", {}) | beside
+    return own
 
 
 def _prompt(record: Any, place: str) -> "Prompt":

@@ -59,8 +59,11 @@ class Subject:
             settings["draft"] = f"{_label(pair.draft_name, pair.draft_checkpoint.parameters)}, {precision}"
         settings["method"] = f"fixed K = {self.k}, drafter {self.drafter}, rule {self.rule}"
         chosen = {"temperature": options.temperature, "top-k": options.top_k, "top-p": options.top_p}
+        chosen["min-p"] = options.min_p
         sampling = ", ".join(f"{name} {value:g}" for name, value in chosen.items() if value is not None)
         settings["sampling"] = f"{sampling}, seed {options.seed}" if options.temperature else "greedy"
+        if (penalty := pair.rules(options).repetition_penalty) != 1:
+            settings["sampling"] += f", repetition penalty {penalty:g}"
         return settings | {"backend": pair.ops.name}
 
 

@@ -123,7 +123,7 @@ def _context(raw: Settings, note: Notify) -> int:
     if kinds := raw.get("layer_types"):
         slides = "sliding_attention" in kinds
     else:
-        slides = raw.get("use_sliding_window") and raw["num_hidden_layers"] > raw["max_window_layers"]
+        slides = bool(raw.get("use_sliding_window")) and raw["num_hidden_layers"] > raw["max_window_layers"]
     window = _size(raw, "sliding_window", context) if slides else context
     if window >= context:
         return context

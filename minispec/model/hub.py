@@ -92,7 +92,7 @@ def _unknown(model: str, folder: Path) -> list[str]:
 
 
 def _receipt(model: str, folder: Path) -> Path:
-    """Our list of the optional files that this commit has. It lies where the hub's client lets libraries keep theirs."""
+    """Our list of the optional files that this commit has. It lies where the hub's client keeps libraries' files."""
     return hub.cached_assets_path("minispec", model) / f"{folder.name}.txt"
 
 

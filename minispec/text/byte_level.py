@@ -28,7 +28,7 @@ class ByteLevel:
         self._missing = bytes(byte for byte in range(256) if chr(byte).translate(LETTER_OF) not in words)
         if self._missing and model.get("unk_token"):
             raise UnsupportedError("it turns some bytes into an unknown token")
-        # tiktoken takes only valid text, and half a character is none. So it is given words in the vocabulary's letters.
+        # tiktoken takes only valid text, and half a character is none. So it gets words in the vocabulary's letters.
         ranked = _in_order_of_merging(model, words)
         self._ids = [words[word] for word in ranked]
         ranks = {word.encode(): rank for rank, word in enumerate(ranked)}

@@ -105,7 +105,7 @@ class _StandIns:
 
 def _read_sources(folder: Path) -> dict[str, str]:
     """The templates by name. As in transformers, any file of its own overrules all those in tokenizer_config.json."""
-    files = {"default": path for path in folder.glob("chat_template.jinja")}
+    files = {"default": folder / "chat_template.jinja"} if (folder / "chat_template.jinja").exists() else {}
     files |= {path.stem: path for path in sorted(folder.glob("additional_chat_templates/*.jinja"))}
     if files:
         return {name: _read_source(path) for name, path in files.items()}

@@ -75,9 +75,8 @@ class Tokenizer:
 
         `restore` is applied to the text between added tokens, so whatever it puts there is ordinary text too.
         """
-        parts = self._added_pattern[specials and not self._spells_out_specials].split(
-            text
-        )  # text, token, text, …, text
+        added = self._added_pattern[specials and not self._spells_out_specials]
+        parts = added.split(text)  # text, token, text, …, text
         for i, part in enumerate(parts):
             if i % 2:
                 yield self._added[part]["id"]
@@ -94,7 +93,7 @@ class Tokenizer:
         return self.to_bytes(tokens).decode(errors="replace")
 
     def as_answer(self, text: str, tokens: Iterable[int]) -> str:
-        """The `text` of a model's `tokens`, marked if it only spells out a special token, as an echo of the user may."""
+        """The `text` of a model's `tokens`, marked if it only spells out a special token, as an echo may."""
         answer = Answer(text)
         answer.are_tokens = []
         for is_special, run in groupby(tokens, self.special_ids.__contains__):

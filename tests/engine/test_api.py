@@ -169,7 +169,7 @@ def test_a_completion_shows_its_text_first_and_keeps_its_fields(any_engine):
     completion = any_engine.generate("ROMEO:", k=2, max_tokens=6)
     assert str(completion).startswith(f"{completion.text}\n[6 tokens (length)")
     assert repr(completion).startswith(f"Completion(text={completion.text!r}, ")
-    assert list(asdict(completion)) == ["prompt_tokens", "tokens", "text", "finish_reason", "seed", "stats"]
+    assert list(asdict(completion)) == ["prompt_tokens", "tokens", "text", "finish_reason", "seed", "stats", "logprobs"]
     assert completion._repr_html_().count("<span") == 6 + 4  # the tokens, and the legend
     hostile = replace(completion, streamed=[minispec.Token(0, "<b>&", "bonus")])._repr_html_()
     assert "&lt;b&gt;&amp;" in hostile and "<b>" not in hostile

@@ -1,4 +1,7 @@
-"""The text that a seed gives is public. These tokens were recorded with release 0.1.0, on the tiny pair."""
+"""The text that a seed gives is public. These tokens were recorded with release 0.1.0, on the tiny pair.
+
+The exception is sampled lookup on the repeated function, where lookup now follows a loop further (see CHANGELOG.md).
+"""
 
 import json
 from pathlib import Path

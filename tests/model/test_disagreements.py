@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
+from minispec import MinispecError
 from minispec.engine.pair import Pair
 from minispec.model.cache import Reader
 from minispec.model.checkpoint import EMBEDDING, HEAD
@@ -105,7 +106,6 @@ CASES = {
         both(tensors(negated, "new.safetensors"), config(transformers_weights="new.safetensors")),
         same_as=tensors(negated),
     ),
-    "an adapter beside the weights": Case(write("adapter_config.json", {"peft_type": "LORA"}), "is not applied"),
     "rope_theta beside rope_parameters": Case(config(rope_theta=5.0)),
     "rope_scaling beside rope_parameters": Case(
         config(rope_scaling=LINEAR_ROPE, rope_parameters={"rope_type": "default", "rope_theta": 5.0}),
@@ -127,6 +127,20 @@ def test_the_right_model_is_loaded_with_a_note_where_it_matters(tmp_path, case):
     assert np.array_equal(logits, expected)
     assert [line.startswith(f"{tmp_path / 'a'}: ") and note in line for line in notes] == [True] * bool(note)
     assert none == []
+
+
+@pytest.mark.parametrize(
+    ("edit", "cause"),
+    [
+        (write("adapter_config.json", {"peft_type": "LORA"}), "PEFT adapter"),
+        (config(is_causal=False), "is_causal"),
+        (config(attention_chunk_size=8), "attention_chunk_size"),
+        (config(layer_types=["full_attention", "linear_attention"]), "linear_attention"),
+    ],
+)
+def test_a_folder_that_transformers_would_run_as_another_model_is_refused(tmp_path, edit, cause):
+    with pytest.raises(MinispecError, match=cause):
+        loaded(edited(tmp_path / "a", edit))
 
 
 def test_a_tied_matrix_that_is_stored_twice_is_held_once(tmp_path):

@@ -47,8 +47,12 @@ def test_keys_that_are_left_out_get_the_familys_defaults(tmp_path):
     assert config_of(tmp_path, "mistral", {}, ["sliding_window"])[0].context == 4096
 
 
+def test_a_llamas_sliding_window_ends_its_context_since_transformers_applies_it(tmp_path):
+    assert config_of(tmp_path, "llama-3", {"sliding_window": 4})[0].context == 4
+
+
 def test_keys_that_the_family_doesnt_read_change_nothing(tmp_path):
-    foreign = {"no_rope_layers": [0, 0], "use_sliding_window": True, "sliding_window": 4, "head_norm": True}
+    foreign = {"no_rope_layers": [0, 0], "use_sliding_window": True, "head_norm": True}
     llama, _ = config_of(tmp_path, "llama-3", foreign)
     assert (llama.without_rope, llama.context, llama.head_norm) == (frozenset(), 2048, False)
     assert config_of(tmp_path, "qwen2", {"attention_bias": True, "mlp_bias": True})[0].biased == ("q", "k", "v")

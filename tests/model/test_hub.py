@@ -19,6 +19,7 @@ MODELS = {
     "us/chat": TINY | {"chat_template.jinja": b"<|endoftext|>{{ messages[0].content }}"},
     "us/huge": TINY,
     "us/gpt2": TINY | {"config.json": b'{"model_type": "gpt2"}'},
+    "us/gguf": {"config.json": TINY["config.json"], "model.Q4_K_M.gguf": b""},
     "us/lora": {"adapter_config.json": b"{}", "adapter_model.safetensors": b""},
     names("default")[0]: TINY,
 }
@@ -29,6 +30,10 @@ class Hub(BaseHTTPRequestHandler):
         self.server.asked.append(self.path)
         parts = self.path.partition("?")[0].removeprefix("/api/models").split("/")
         model, name = "/".join(parts[1:3]), parts[-1]
+        if self.server.hangs:
+            return self.server.over.wait()
+        if status := self.server.api_status if self.path.startswith("/api/") else self.server.status:
+            return self.reply(status, b"", {})
         if model == "us/gated":
             return self.reply(403, b"", {"X-Error-Code": "GatedRepo"})
         if model not in MODELS:
@@ -36,6 +41,8 @@ class Hub(BaseHTTPRequestHandler):
         if self.path.startswith("/api/"):
             files = [{"rfilename": name} for name in MODELS[model]]  # no sizes, as on a mirror
             return self.reply(200, json.dumps({"id": model, "siblings": files}).encode(), {})
+        if name not in MODELS[model]:
+            return self.reply(404, b"", {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": COMMIT})
         body = MODELS[model][name]
         size = {"Content-Length": str(10**18)} if (model, name) == ("us/huge", "model.safetensors") else {}
         return self.reply(200, body, {"X-Repo-Commit": COMMIT, "ETag": hashlib.sha256(body).hexdigest()} | size)
@@ -56,9 +63,11 @@ class Hub(BaseHTTPRequestHandler):
 @pytest.fixture
 def hub():
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        server.asked = []
+        server.asked, server.status, server.api_status = [], None, None
+        server.hangs, server.over = False, threading.Event()
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
+        server.over.set()
         server.shutdown()
 
 
@@ -67,9 +76,9 @@ def generate(model, home, hub=None, **options):
     return run(["minispec", "generate", "ROMEO:", *flags], home, hub, **options)
 
 
-def run(arguments, home, hub, **options):
+def run(arguments, home, hub, token="", **options):
     endpoint = hub and f"http://127.0.0.1:{hub.server_port}"
-    online = {"HF_ENDPOINT": endpoint, "HF_HUB_OFFLINE": "0", "NO_PROXY": "127.0.0.1"} if hub else {}
+    online = {"HF_ENDPOINT": endpoint, "HF_HUB_OFFLINE": "0", "NO_PROXY": "127.0.0.1", "HF_TOKEN": token} if hub else {}
     command = [sys.executable, "-m", *arguments]
     return subprocess.run(command, env=offline_environment(home) | online, capture_output=True, text=True, **options)
 
@@ -84,16 +93,15 @@ def test_a_download_is_announced_and_then_needs_no_network(tmp_path, hub):
 
 
 @pytest.mark.slow
-def test_a_template_that_the_cache_lacks_is_fetched_or_else_missed_aloud(tmp_path, hub):
+def test_a_template_that_the_cache_lacks_is_fetched_or_else_the_prompt_is_refused(tmp_path, hub):
     cache = tmp_path / "hub/models--us--chat"  # as a program leaves it that wanted only the model
     for name, body in {"refs/main": COMMIT.encode(), **{f"snapshots/{COMMIT}/{n}": b for n, b in TINY.items()}}.items():
         (cache / name).parent.mkdir(parents=True, exist_ok=True)
         (cache / name).write_bytes(body)
 
     offline, online, later = (generate("us/chat", tmp_path, server) for server in (None, hub, None))
-    assert offline.stderr.startswith("us/chat: the cache has no chat_template.jinja")
-    assert "bare text" in offline.stderr
-    assert [json.loads(run.stdout)["prompt_tokens"][0] == 0 for run in (offline, online, later)] == [False, True, True]
+    assert offline.returncode == 2 and "may have a chat template" in offline.stderr
+    assert [json.loads(run.stdout)["prompt_tokens"][0] for run in (online, later)] == [0, 0]
     assert later.stderr == ""
     assert not any("safetensors" in path for path in hub.asked)
 
@@ -104,6 +112,7 @@ def test_a_template_that_the_cache_lacks_is_fetched_or_else_missed_aloud(tmp_pat
         ("us/gpt2", "us/gpt2: config.json: the architecture 'gpt2' isn't supported"),
         pytest.param("us/gated", "is gated", marks=pytest.mark.slow),
         pytest.param("us/typo", "no such public model", marks=pytest.mark.slow),
+        pytest.param("us/gguf", "GGUF", marks=pytest.mark.slow),
         pytest.param("us/lora", "PEFT adapter", marks=pytest.mark.slow),
         pytest.param("us/huge", "it needs 1,000,000,000,000 MB of disk space", marks=pytest.mark.slow),
     ],
@@ -114,6 +123,31 @@ def test_a_model_that_cant_be_had_gets_one_line_that_begins_with_its_name(tmp_pa
     assert result.stderr.removeprefix("minispec: ").startswith(model)
     assert cause in result.stderr
     assert result.stderr.count("\n") == 1
+
+
+def test_a_mirror_that_has_no_api_serves_a_model_with_its_template(tmp_path, hub):
+    hub.api_status = 404
+    result = generate("us/chat", tmp_path, hub)
+    assert json.loads(result.stdout)["prompt_tokens"][0] == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("status", "token", "cause"),
+    [(401, "hf_stale", "renew or unset HF_TOKEN"), (403, "", "refused access (HTTP 403)"), (502, "", "(HTTP 502)")],
+)
+def test_a_refusal_names_its_cause_and_the_host_that_was_asked(tmp_path, hub, status, token, cause):
+    hub.status = hub.api_status = status
+    last_line = generate("us/tiny", tmp_path, hub, token=token).stderr.splitlines()[-1]
+    assert cause in last_line and f"127.0.0.1:{hub.server_port}" in last_line
+
+
+@pytest.mark.slow
+def test_a_hub_that_hangs_is_waited_for_aloud_and_the_error_says_how_to_go_on(tmp_path, hub):
+    hub.hangs = True
+    waiting, error = generate("us/tiny", tmp_path, hub).stderr.splitlines()
+    assert waiting.startswith(f"Waiting for 127.0.0.1:{hub.server_port}")
+    assert all(word in error for word in ("no answer", "HF_ENDPOINT", "HF_HUB_DISABLE_XET", "ModelScope"))
 
 
 @pytest.mark.slow

@@ -42,7 +42,7 @@ def engine_of(folder, backend):
 def test_the_checkpoints_penalty_gives_transformers_text(tmp_path, backend):
     engine = engine_of(ruled_model(tmp_path / "m", repetition_penalty=1.1), backend)
     for drafter in DRAFTERS:
-        completion = engine.generate("ROMEO:", drafter=drafter)
+        completion = engine.generate("ROMEO:", drafter=drafter, max_tokens=22)
         assert (len(completion.tokens), completion.text.strip()[-20:]) == (22, "I'll tell thee, sir.")
     unruled = minispec.load("tiny", backend=backend).generate("ROMEO:", max_tokens=22).tokens
     assert engine.generate("ROMEO:", repetition_penalty=1, max_tokens=22).tokens == unruled != completion.tokens

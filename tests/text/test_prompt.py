@@ -4,6 +4,7 @@ import pytest
 
 from minispec import MinispecError, Options
 from minispec.engine.pair import Pair
+from minispec.engine.prompt_file import read_prompts
 from tests.support import TINY_DRAFT, chat_model, copy_model
 
 END = "<|endoftext|>"
@@ -111,5 +112,58 @@ def test_transformers_renders_those_templates_alike(source, fields, expected):
 
 
 def test_a_template_is_given_no_object_whose_methods_it_could_call(tmp_path):
-    with pytest.raises(MinispecError, match="only what JSON can, not a .*Path"):
+    with pytest.raises(MinispecError, match="only what JSON can hold, not a .*Path"):
         rendered(tmp_path, "{{ messages[0].file.name }}", [{"role": "user", "content": "hi", "file": tmp_path}])
+
+
+def with_template(folder, source, **files):
+    folder = copy_model(folder)
+    for name, text in {"chat_template.jinja": source, **files}.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text(text)
+    return opened(folder)
+
+
+def read(pair, prompt, **options):
+    return pair.tokenizer.decode(pair.encode(prompt, Options(**options)))
+
+
+def test_a_records_tools_and_variables_reach_the_template_and_choose_among_several(tmp_path):
+    for_tools = {"additional_chat_templates/tool_use.jinja": "{{ tools[0].name }} {{ enable_thinking }} {{ mood }}"}
+    pair = with_template(tmp_path / "model", "usual {{ enable_thinking }}", **for_tools)
+    records = [{"prompt": "a"}, {"prompt": "a", "tools": [{"name": f"f{END}"}], "chat_template_kwargs": {"mood": 1}}]
+    (tmp_path / "p.jsonl").write_text("\n".join(map(json.dumps, records)))
+    options = Options(chat_template_kwargs={"enable_thinking": False})
+    prompts = [pair.encode(*entry.request(options)) for entry in read_prompts(tmp_path / "p.jsonl")]
+    assert [pair.tokenizer.decode(ids) for ids in prompts] == ["usual False", f"f{END} False 1"]
+    assert 0 not in prompts[1]
+
+
+def test_a_role_that_the_template_doesnt_know_is_refused(tmp_path):
+    pair = with_template(tmp_path / "model", "{% for m in messages if m.role == 'ipython' %}ran{% endfor %}")
+    assert read(pair, [{"role": "ipython", "content": "a"}]) == "ran"
+    with pytest.raises(MinispecError, match="the role 'User'"):
+        read(pair, [{"role": "User", "content": "a"}])
+
+
+def test_the_models_own_special_token_comes_back_as_that_token_and_a_template_can_split_on_it(chat, tmp_path):
+    turns = [{"role": "user", "content": f"a{END}b"}, {"role": "assistant", "content": f"thought{END}answer"}]
+    assert chat.encode(turns, Options()).count(0) == 2 + 1
+    source = f"{{% for m in messages %}}{{{{ m.content.split('{END}')[-1] }}}}|{{% endfor %}}"
+    assert read(with_template(tmp_path / "model", source), turns) == f"a{END}b|answer|"
+
+
+def test_a_special_token_that_the_model_only_spelt_out_stays_text(chat):
+    tokens = [*chat.tokenizer.encode(END), 0]
+    answer = chat.tokenizer.as_answer(END + END, tokens)
+    assert chat.encode([{"role": "assistant", "content": answer}], Options()).count(0) == 1 + 1
+
+
+@pytest.mark.parametrize(
+    ("prompt", "cause"),
+    [([5, 10**6], "isn't a token id"), ([5, "a"], "isn't a token id"), (["a", "b"], "one prompt at a time")],
+)
+def test_token_ids_are_a_prompt_and_other_lists_get_the_right_call(chat, prompt, cause):
+    assert chat.encode([5, 0, 7], Options()) == [5, 0, 7]
+    with pytest.raises(MinispecError, match=cause):
+        chat.encode(prompt, Options())

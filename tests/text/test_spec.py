@@ -7,6 +7,8 @@ import tokenizers
 
 from minispec import MinispecError, Options
 from minispec.engine.pair import Pair
+from minispec.text.chat import ChatTemplate
+from minispec.text.prompt import encode_prompt
 from minispec.text.tokenizer import Tokenizer
 from tests.support import TINY_DRAFT, copy_model, edit_json, random_checkpoint
 from tests.text.families import save
@@ -88,10 +90,16 @@ def test_llamas_tokenizer_class_decides_the_leading_spaces(tmp_path, family, set
     assert (tokenizer.prefix, tokenizer.adds_space) == ([1], spelt.startswith(" "))
 
 
-def test_a_leading_space_that_only_a_byte_level_class_asks_for_is_noted(tmp_path):
-    files, notes = {"tokenizer_config": {"tokenizer_class": "GPT2Tokenizer", "add_prefix_space": True}}, []
-    Tokenizer(write(copy_model(tmp_path / "model"), files), notes.append)
-    assert ["sets add_prefix_space" in note for note in notes] == [True]
+def test_a_leading_space_that_only_a_byte_level_class_asks_for_is_refused(tmp_path):
+    files = {"tokenizer_config": {"tokenizer_class": "GPT2Tokenizer", "add_prefix_space": True}}
+    with pytest.raises(MinispecError, match="sets add_prefix_space"):
+        Tokenizer(write(copy_model(tmp_path / "model"), files))
+
+
+def test_split_special_tokens_spells_them_out_even_where_a_template_wrote_them(tmp_path):
+    tokenizer = Tokenizer(write(copy_model(tmp_path / "model"), {"tokenizer_config": {"split_special_tokens": True}}))
+    ids = list(tokenizer.encode("a<|endoftext|>", specials=True))
+    assert 0 not in ids and tokenizer.decode(ids) == "a<|endoftext|>"
 
 
 @pytest.mark.models
@@ -108,7 +116,7 @@ def test_transformers_gives_the_same_ids_in_all_these_cases(tmp_path):
 
 @pytest.mark.parametrize("family", ["llama 2", "llama 3"])
 def test_what_training_left_in_tokenizer_json_doesnt_cut_pad_or_end_a_prompt(tmp_path, family):
-    path, notes = str(save(family, tmp_path) / "tokenizer.json"), []
+    path = str(save(family, tmp_path) / "tokenizer.json")
     library, text = tokenizers.Tokenizer.from_file(path), "We'll pay for a café"
     bos, *ids = library.encode(text).ids
     library.enable_truncation(3)
@@ -116,9 +124,12 @@ def test_what_training_left_in_tokenizer_json_doesnt_cut_pad_or_end_a_prompt(tmp
     specials = [("B", bos), ("E", 2)]
     library.post_processor = tokenizers.processors.TemplateProcessing(single="B $A E", special_tokens=specials)
     library.save(path)
-    tokenizer = Tokenizer(tmp_path, notes.append)
+    tokenizer = Tokenizer(tmp_path)
     assert [*tokenizer.prefix, *tokenizer.encode(text)] == [bos, *ids]
-    assert ["a prompt is not given it" in note for note in notes] == [True]
+    wording, chat = Options(), ChatTemplate(tmp_path, tokenizer)
+    with pytest.raises(MinispecError, match="ends each text with .* use --raw"):
+        encode_prompt(text, wording, tokenizer, chat, 100)
+    assert encode_prompt(text, Options(raw=True), tokenizer, chat, 100) == [bos, *ids]
 
 
 def test_no_merge_turns_a_users_text_into_a_special_token(tmp_path):
