@@ -47,6 +47,16 @@ def random_model(ops, dtype=BFLOAT16, seed=0, int8=False, **changes):
     return build(config, random_tensors(config, dtype, seed).__getitem__, ops, config.vocabulary, int8)
 
 
+def rope_and_store(ops, qkv, rows, kv):
+    """A tuned backend's one kernel, or the steps of the array code that it stands for."""
+    if ops.tuned:
+        return ops.rope_and_store(qkv, rows, kv)
+    kv_heads, _, head_dim = kv.keys.shape
+    q, k, v = np.split(qkv.reshape(len(qkv), -1, head_dim), [-2 * kv_heads, -kv_heads], axis=1)
+    ops.store(ops.rope(k, rows), v, rows, kv)
+    return ops.rope(q, rows)
+
+
 def edit_json(path, **changes):
     path.write_text(json.dumps(json.loads(path.read_text(encoding="utf-8")) | changes))
 

@@ -6,7 +6,7 @@ import pytest
 
 from minispec.audit import wrong
 from minispec.audit.empirical import fits, frequencies
-from minispec.audit.exact import first_tokens, target_law
+from minispec.audit.exact import first_tokens, target_distribution
 from minispec.audit.scripted import KINDS, constant, random_pair
 from minispec.block import verify_block
 from minispec.decode import plain, speculative
@@ -36,7 +36,7 @@ def sequences(target, drafter, sampling, rule=verify, prompt=PROMPT, k=2, length
     def run(chance):
         return first_tokens(speculative(target, drafter, prompt, sampling, chance, k, rule), length)
 
-    return run, target_law(target, prompt, sampling, length)
+    return run, target_distribution(target, prompt, sampling, length)
 
 
 @either_rule
@@ -92,7 +92,7 @@ def test_a_wrong_version_fails_both_tests_of_sequences(drafter, rule):
 def test_plain_sequences_have_the_targets_frequencies():
     target, _ = random_pair("ordinary", 3, seed=1)
     seen = frequencies(lambda seed: first_tokens(plain(target, PROMPT, AS_IS, seed), 3), 2000)
-    assert fits(seen, target_law(target, PROMPT, AS_IS, 3), 2000)
+    assert fits(seen, target_distribution(target, PROMPT, AS_IS, 3), 2000)
 
 
 @either_drafter

@@ -134,7 +134,3 @@ def target_distribution(target: Model, prompt: list[int], sampling: Sampling, le
 
 def largest_error(found: Mapping[Outcome, float], wanted: Mapping[Outcome, float]) -> float:
     return max(abs(found.get(outcome, 0.0) - wanted.get(outcome, 0.0)) for outcome in {*found, *wanted})
-
-
-# The names that these were released under. "Law" is a probabilist's word for a distribution.
-Law, exact_law, target_law = Distribution, exact_distribution, target_distribution

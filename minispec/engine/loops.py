@@ -43,11 +43,8 @@ class Loop:
         # Growing the cache midway would copy it, and make a tuned backend record its passes anew.
         self.caches.target.reserve(min(request.end, len(request.tokens) + RESERVED_TOKENS))
         if method == PLAIN:
-            rounds = plain(self.target, request.tokens, request.sampling, self.seed)
-        else:
-            rounds = self._auto() if method == AUTO else self._fixed_k()
-        self.caches.target.new_prompt = True  # only now, as setting up may have run passes of its own
-        return rounds
+            return plain(self.target, request.tokens, request.sampling, self.seed)
+        return self._auto() if method == AUTO else self._fixed_k()
 
     def _fixed_k(self) -> Iterator[Round]:
         request, drafter, rule = self.request, self._drafter(), self._rule()

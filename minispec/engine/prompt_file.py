@@ -42,7 +42,7 @@ class Entry:
             case [{"role": "system"}, *_]:
                 options = replace(options, system=None)
         variables = {**(options.chat_template_kwargs or {}), **self.options.get("chat_template_kwargs", {})}
-        return self.prompt, replace(options, **self.options | {"chat_template_kwargs": variables or None})
+        return self.prompt, replace(replace(options, **self.options), chat_template_kwargs=variables or None)
 
 
 def read_prompts(path: Path) -> list[Entry]:

@@ -1,22 +1,24 @@
 """The KV cache: what a transformer remembers of the text that it has read, and how it forgets."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
-from minispec.model.storage import Storage
 from minispec.model.transformer import Transformer
+from minispec.ops.runner import Runner
 from minispec.sampling import Logits
 
 CHUNK = 192  # a long prompt is prefilled this many tokens at a time, which bounds the memory of a pass
 
 
-class Reader(Storage):
-    """A transformer reading one text. Slot i of its cache holds the keys and values of `tokens[i]`.
-
-    `Storage` holds the arrays, and calls `Transformer.forward` on them.
-    """
+class Reader:
+    """A transformer reading one text. Slot i of its cache holds the keys and values of `tokens[i]`."""
 
     def __init__(self, model: Transformer) -> None:
-        super().__init__(model)
+        self.model = model
+        self.tokens: list[int] = []
+        self.runner = Runner(model)  # has a `KV` for each layer, and calls `model.forward` on them
+        self.runner.prepare(model)
         self.context = model.config.context
         self.vocabulary = model.output.outputs
 
@@ -40,9 +42,30 @@ class Reader(Storage):
 
     def read(self, tokens: list[int], n: int, visible: np.ndarray | None = None) -> Logits:
         """One pass that appends `tokens` to the cache. The mask `visible` is the causal one unless given."""
-        logits = self.run(self.model, self.model.rows(tokens, len(self.tokens), visible), n)
+        logits = self.runner.run(self.model, self.model.rows(tokens, len(self.tokens), visible), n)
         self.tokens += tokens
         return logits
+
+    # The lab's loop needs nothing below.
+
+    def reserve(self, slots: int) -> None:
+        """Make room for this many tokens."""
+        self.runner.reserve(slots)
+
+    def keep(self, start: int, slots: list[int]) -> None:
+        """Of the slots from `start` on, keep only these: the path that survived in a tree of guesses."""
+        self.runner.move(start, slots)
+        self.tokens[start:] = [self.tokens[slot] for slot in slots]
+
+    def copy_from(self, source: "Reader", length: int) -> None:
+        """Take the first `length` tokens of another cache, if it can be copied. That is far quicker than reading."""
+        self.roll_back(0)
+        if self.runner.copy_from(source.runner, length):
+            self.tokens += source.tokens[:length]
+
+    def warm_up(self, shapes: Iterable[tuple[int, int]], model: Transformer | None = None) -> None:
+        """Run a pass of each (rows, n), so that no timed pass is the first of its shape."""
+        self.runner.warm_up(model or self.model, shapes, len(self.tokens))
 
 
 def shared_prefix(a: list[int], b: list[int]) -> int:

@@ -59,14 +59,14 @@ class SelfDraft:
         self._ahead = self.tokens[len(self._target.tokens) : length]
 
     def read(self, tokens: list[int], n: int, visible: np.ndarray | None = None) -> Logits:
-        logits = self._target.run(self.model, self.model.rows(tokens, len(self.tokens), visible), n)
+        logits = self._target.runner.run(self.model, self.model.rows(tokens, len(self.tokens), visible), n)
         self._ahead, self._valid_for = self._ahead + tokens, self._state()
         return logits
 
     def keep(self, start: int, slots: list[int]) -> None:
         tokens = self.tokens
-        self._target.move(start, slots)
+        self._target.runner.move(start, slots)
         self._ahead = tokens[len(self._target.tokens) : start] + [tokens[slot] for slot in slots]
 
     def _state(self) -> tuple[int, int]:
-        return self._target.passes, len(self._target.tokens)
+        return self._target.runner.passes, len(self._target.tokens)

@@ -44,15 +44,17 @@ class Transformer:
         """Read some new tokens, one to a row, and return the logits after the last n: [n, vocabulary]."""
         ops, eps = self.ops, self.config.eps
         x = ops.embed(self.embedding, rows.tokens)  # [rows, hidden]
+        rows.hand_out(x)
         for layer, kv in zip(self.layers, cache, strict=True):
             x = x + self.attention(ops.rms_norm(x, layer.attention_gain, eps), layer, rows, kv)
             x = x + self.feed_forward(ops.rms_norm(x, layer.mlp_gain, eps), layer)
+            rows.hand_out(x)
         x = ops.rms_norm(x[-n:], self.final_gain, eps)
         return ops.linear(x, self.output)
 
     def attention(self, x: Array, layer: Layer, rows: Rows, kv: KV) -> Array:  # [rows, hidden] -> the same
         """The only place where a token learns of the others."""
-        ops, by_head = self.ops, (len(x), -1, self.config.head_dim)
+        ops, by_head = self.ops, (x.shape[0], -1, self.config.head_dim)
         q = ops.linear(x, layer.q).reshape(by_head)  # [rows, heads, head_dim]
         k = ops.linear(x, layer.k).reshape(by_head)  # [rows, kv_heads, head_dim]
         v = ops.linear(x, layer.v).reshape(by_head)

@@ -12,13 +12,14 @@ from minispec.ops.arrays import Array
 from minispec.ops.backend import Ops
 from minispec.ops.eager import EagerOps
 from minispec.ops.matrix import Matrix
+from minispec.ops.tuned import TunedOps
 
 Tensors = Callable[[str], np.ndarray]
 
 
 def build(config: Config, tensor: Tensors, ops: Ops, vocabulary: int, int8: bool = False) -> Transformer:
     """Rows beyond `vocabulary` are padding. They are left out, so no padding id is ever emitted."""
-    if ops.tuned:
+    if isinstance(ops.backend, TunedOps):
         ops = EagerOps(ops.backend)
     q_size, kv_size = config.heads * config.head_dim, config.kv_heads * config.head_dim
     outputs = {"q": q_size, "k": kv_size, "v": kv_size, "gate": config.mlp, "up": config.mlp}

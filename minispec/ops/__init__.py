@@ -1,1 +1,1 @@
-"""The transformer's operations: plain array code, and tuned kernels behind the same signatures."""
+"""The transformer's operations: plain array code, and a recorder that turns a pass over it into tuned kernels."""

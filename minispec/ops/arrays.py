@@ -4,6 +4,7 @@ This is the definition, and the tuned kernels are tested against it. A pass take
 at once. Each is one row of the arrays, so `rows` in a shape is the number of new tokens.
 """
 
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -29,6 +30,7 @@ class Rows(NamedTuple):
     visible: Array  # [rows, rows] bool: the causal mask, True where row i may attend to row j
     cos: Array  # [rows, head_dim / 2]: of RoPE's angles at each row's position
     sin: Array
+    hand_out: Callable[[Array], None] = lambda x: None  # takes the hidden states, if a drafter has asked for them
 
 
 class ArrayOps:

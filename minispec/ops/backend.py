@@ -1,19 +1,20 @@
-"""What a backend does besides the mathematics: fusing operations, storing arrays and starting a pass.
+"""What a backend does besides the mathematics: storing arrays and starting a pass.
 
 This class is the `numpy` backend. The tuned backends subclass it, and are tested against it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import ModuleType
+from typing import Any
 
 import numpy as np
-import psutil
 
+from minispec.common.machine import free_memory
 from minispec.ops import rounding
 from minispec.ops.arrays import KV, Array, ArrayOps, Rows
 from minispec.ops.matrix import Matrix
 
-Forward = Callable[[Rows, list[KV], int], Array]
+Forward = Callable[..., Any]  # (rows, cache, n, *further inputs) -> an array, or a tuple of them
 
 
 class Ops(ArrayOps):
@@ -23,34 +24,10 @@ class Ops(ArrayOps):
     def __init__(self, xp: ModuleType = np) -> None:
         self.xp = xp
         self.name = xp.__name__
-        self.backend = self  # whose arrays a pass's logits are; see eager.py
+        self.backend = self  # whose kernels and memory it uses; see eager.py
 
-    # Fused operations. A tuned backend has a kernel for each, and model/fused.py calls them.
-
-    def linear(self, x: Array, matrix: Matrix, residual: Array | None = None) -> Array:
-        y = super().linear(x, matrix)
-        return y if residual is None else residual + y
-
-    def swiglu(self, gate_up: Array) -> Array:  # [rows, 2·mlp] -> [rows, mlp]
-        gate, up = self.xp.split(gate_up, 2, axis=-1)
-        return self.silu(gate) * up
-
-    def norm_heads(self, qkv: Array, gains: Array, eps: float) -> Array:
-        """RMSNorm on each query and key head, by `gains` [heads + kv_heads, head_dim]; values pass."""
-        qk = qkv[:, : gains.size].reshape(len(qkv), *gains.shape)
-        qk = self.rms_norm(qk, gains, eps).reshape(len(qkv), -1)
-        return self.xp.concatenate([qk, qkv[:, gains.size :]], axis=1)
-
-    def rope_and_store(self, qkv: Array, rows: Rows, kv: KV) -> Array:
-        """Rotate queries and keys, write keys and values to the cache, and return the queries.
-
-        [rows, (heads + 2·kv_heads)·head_dim] -> [rows, heads·head_dim]
-        """
-        kv_heads, _, head_dim = kv.keys.shape
-        heads = qkv.reshape(len(qkv), -1, head_dim)
-        q, k, v = heads[:, : -2 * kv_heads], heads[:, -2 * kv_heads : -kv_heads], heads[:, -kv_heads:]
-        self.store(self.rope(k, rows), v, rows, kv)
-        return self.rope(q, rows).reshape(len(qkv), -1)
+    def concatenate(self, arrays: Sequence[Array]) -> Array:  # [rows, a], [rows, b] -> [rows, a + b]
+        return self.xp.concatenate(list(arrays), axis=-1)
 
     # Storage. A tuned backend lays out its matrices and its caches as its kernels like.
 
@@ -80,13 +57,19 @@ class Ops(ArrayOps):
         """Called once a layer's outgrown cache has been dropped, for a backend that pools its memory."""
 
     def free_bytes(self) -> int:
-        return psutil.virtual_memory().available
+        return free_memory()
 
     # Starting a pass, and reading its result.
 
     def compile(self, forward: Forward) -> Forward:
         """`forward` for rows on the host and one set of cache arrays. A tuned backend replays passes."""
-        return lambda rows, cache, n: forward(Rows(*map(self.xp.asarray, rows)), cache, n)
+
+        def run(rows: Rows, cache: list[KV], n: int, *inputs: Array) -> Any:
+            # The slots stay: attention reads one as a Python number, which from a GPU would be a wait in every layer.
+            tokens, visible, cos, sin = map(self.xp.asarray, (rows.tokens, rows.visible, rows.cos, rows.sin))
+            return forward(rows._replace(tokens=tokens, visible=visible, cos=cos, sin=sin), cache, n, *inputs)
+
+        return run
 
     def top(self, scores: Array, count: int) -> list[dict[int, float]]:
         """For each row, the `count` best tokens with their scores, best first. It waits for a GPU once."""

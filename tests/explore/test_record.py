@@ -11,7 +11,6 @@ from minispec.explore.bars import likeliest
 from minispec.explore.record import Speller, record
 from minispec.explore.render import recording_in, render
 from minispec.explore.subject import PROSE, Subject
-from minispec.model.storage import Storage
 
 PAGE = Path(__file__).parents[2] / "docs/explore.html"
 
@@ -53,7 +52,6 @@ def test_a_round_is_k_draft_steps_and_then_one_pass(recording):
         times = [before["end"], *(time for each in round_["passes"] for time in each[1:3]), round_["end"]]
         assert times == sorted(times)
     assert rounds[0]["passes"][0][3] == recording["promptLength"]  # no run finds the prompt in the cache
-    assert Storage.run.__name__ == "run"  # the stopwatch is gone
 
 
 def test_the_self_drafts_passes_are_told_from_the_targets_though_they_share_its_cache(recorded):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from minispec.model.cache import CHUNK, Reader, shared_prefix
-from minispec.model.storage import GROWTH
+from minispec.ops.runner import GROWTH
 from tests.support import host, random_model
 
 TEXT = np.random.default_rng(1).integers(101, size=2 * GROWTH + 40).tolist()

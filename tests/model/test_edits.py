@@ -1,6 +1,9 @@
 """An edited transformer gives on every backend what it gives on numpy."""
 
+import bdb
 import importlib.util
+import sys
+import trace
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,7 +11,7 @@ import numpy as np
 import pytest
 
 from minispec import MinispecError
-from minispec.model import storage, transformer
+from minispec.model import transformer
 from minispec.model.cache import Reader
 from minispec.model.transformer import Transformer
 from minispec.model.weights import build
@@ -28,10 +31,14 @@ def models(tuned_ops):
     return random_model(tuned_ops, **FEATURES), random_model(Ops(), **FEATURES)
 
 
+@pytest.fixture(autouse=True)
+def nothing_said_yet(models):
+    models[0].ops.backend.warnings.clear()
+
+
 @pytest.fixture
 def edited(tmp_path):
     """A model's weights in the class of a copy of transformer.py, with a line put before another."""
-    storage._say_that_it_runs_eagerly.cache_clear()
 
     def edit(model, line, before=IN_THE_LOOP):
         source, indent = Path(transformer.__file__).read_text(encoding="utf-8"), before[: -len(before.lstrip())]
@@ -53,7 +60,7 @@ def logits(model):
 @pytest.mark.parametrize(
     ("line", "before"),
     [
-        ("x = x * 1.5", IN_THE_LOOP),
+        ("x = x - 0.5 * x * x", IN_THE_LOOP),
         ("x *= 0.5", IN_THE_LOOP),
         ("x[:, ::2] = 0", IN_THE_LOOP),
         ("x = np.tanh(x) + np.linspace(0, 1, x.shape[1])", IN_THE_LOOP),
@@ -72,6 +79,78 @@ def test_any_array_code_gives_what_it_gives_on_numpy(models, edited, caplog, lin
     assert len(caplog.messages) == 1 and "eagerly" in caplog.messages[0]
 
 
+@pytest.mark.parametrize(
+    ("line", "before"),
+    [
+        ("x = x * 1.5", IN_THE_LOOP),
+        ("x = 0.5 * x + x * layer.mlp_gain + 1", IN_THE_LOOP),
+        ("x = x + ops.silu(x)", IN_THE_LOOP),
+        ("x = x + ops.linear(ops.linear(x, layer.up)[:, :60], layer.out)", IN_THE_LOOP),
+        ("layer.rope or (x := x * 2)", IN_THE_LOOP),
+    ],
+)
+def test_an_edit_that_needs_no_numbers_is_recorded_too(models, edited, caplog, line, before):
+    tuned, plain = (logits(edited(model, line, before)) for model in models)
+    np.testing.assert_allclose(tuned, plain, atol=1e-3)
+    assert np.abs(tuned - logits(models[0])).max() > 0.01
+    assert caplog.messages == []
+
+
+def lines_run(action):
+    """The lines of transformer.py that run. A tracer from the `trace` module isn't taken for a debugger."""
+    tracer, previous = trace.Trace(trace=False), sys.gettrace()
+    try:
+        tracer.runfunc(action)
+    finally:
+        sys.settrace(previous)
+    return {line for file, line in tracer.results().counts if file == transformer.__file__}
+
+
+def test_a_tuned_backend_runs_the_lines_of_forward_once_and_then_replays_them(models, caplog):
+    readers = []
+    recording = lines_run(lambda: readers.append(Reader(models[0])))
+    for method in (Transformer.forward, Transformer.attention, Transformer.feed_forward):
+        body = {line for _, _, line in method.__code__.co_lines() if line} - {method.__code__.co_firstlineno}
+        assert body <= recording
+        assert not body & lines_run(lambda: readers[0].score(TEXT))
+    assert caplog.messages == []
+
+
+@pytest.mark.parametrize("attached", ["before loading", "after a pass"])
+def test_a_breakpoint_stops_in_every_pass_and_shows_real_numbers(models, attached):
+    seen = []
+
+    class Debugger(bdb.Bdb):
+        def user_line(self, frame):
+            if frame.f_code is Transformer.attention.__code__:
+                seen[-1].append(host(frame.f_locals["x"]).copy())
+            self.set_continue()
+
+    for model in models:
+        seen.append([])
+        debugger = Debugger()
+        debugger.set_break(transformer.__file__, Transformer.attention.__code__.co_firstlineno + 2)
+        reader = Reader(model) if attached == "after a pass" else debugger.runcall(Reader, model)
+        reader.score(TEXT[:28])
+        for end in (29, 30):
+            debugger.runcall(reader.score, TEXT[:end])
+        debugger.clear_all_breaks()
+    assert len(seen[0]) == 2 * 2
+    np.testing.assert_allclose(*seen, atol=1e-3)
+
+
+def test_an_edit_that_counts_or_draws_runs_in_every_pass(models):
+    calls = []
+
+    class Counting(Transformer):
+        def feed_forward(self, x, layer):
+            calls.append(1)
+            return super().feed_forward(x, layer)
+
+    logits(Counting(**vars(models[0])))
+    assert len(calls) == 3 * 2
+
+
 def test_a_print_shows_real_numbers_in_every_pass(models, edited, capsys):
     printed = []
     for model in models:
@@ -86,7 +165,7 @@ def test_a_comment_is_no_edit(models, edited, caplog):
     assert caplog.messages == []
 
 
-def test_the_fused_pass_is_the_textbooks(models):
+def test_the_replayed_pass_is_the_textbooks(models):
     np.testing.assert_allclose(*map(logits, models), atol=2e-4)
 
 
@@ -98,13 +177,12 @@ def test_the_fused_pass_is_the_textbooks(models):
         (ArrayOps, "linear", lambda self, x, matrix: 0.5 * x @ matrix.weight.T),
     ],
 )
-def test_a_patch_takes_effect_in_a_reader_that_has_already_run(models, monkeypatch, cls, method, patch):
-    reader = Reader(models[0])
-    before = host(reader.score(TEXT))
+def test_a_patch_takes_effect_in_a_reader_that_is_made_after_it(models, monkeypatch, cls, method, patch):
+    before = host(Reader(models[0]).score(TEXT))
     with monkeypatch.context() as patched:
         patched.setattr(cls, method, patch)
-        np.testing.assert_allclose(host(reader.score(TEXT)), Reader(models[1]).score(TEXT), atol=1e-3)
-    assert np.array_equal(host(reader.score(TEXT)), before)
+        np.testing.assert_allclose(host(Reader(models[0]).score(TEXT)), Reader(models[1]).score(TEXT), atol=1e-3)
+    assert np.array_equal(host(Reader(models[0]).score(TEXT)), before)
 
 
 def test_matrices_that_were_swapped_are_used_as_given(models):
@@ -114,8 +192,7 @@ def test_matrices_that_were_swapped_are_used_as_given(models):
 
 def test_the_fingerprints_are_those_of_the_code_that_the_kernels_match():
     """After an edit of your own this fails, as it should. If you changed the kernels to match, copy the new table."""
-    for cls, known in ((Transformer, edits.TRANSFORMER), (Ops, edits.ARRAY_CODE)):
-        assert {method: edits.fingerprint(cls, method) for method in known} == known
+    assert {name: edits.fingerprint(getattr(Ops, name)) for name in edits.ARRAY_CODE} == edits.ARRAY_CODE
 
 
 def test_a_nan_in_the_embedding_of_a_prompts_token_is_an_error(ops):

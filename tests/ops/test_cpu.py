@@ -8,9 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from llvmlite import binding
 
 from minispec.model.cache import Reader
 from minispec.ops.cpu import backend, jit
+from minispec.ops.cpu.arm import has_sdot
 from minispec.ops.cpu.tape import Tape
 from tests.support import random_model
 
@@ -53,15 +55,49 @@ def test_logits_are_the_same_bits_on_any_number_of_threads(monkeypatch):
             assert np.array_equal(reader.score(text[:end], 7), expected)
 
 
-def test_a_tape_reuses_an_output_only_once_no_view_of_it_is_left():
+def test_a_tape_reuses_an_output_only_once_it_is_given_back():
     tape = Tape()
     first = tape.empty(3, 5)
-    address, last_row = first.ctypes.data, first[-1:]
-    del first
-    second = tape.empty(3, 5)
-    assert second.ctypes.data != address
-    del last_row
-    assert tape.empty(3, 5).ctypes.data == address
+    assert tape.empty(3, 5).ctypes.data != first.ctypes.data
+    tape.recycle(first)
+    assert tape.empty(3, 5).ctypes.data == first.ctypes.data
+
+
+@pytest.mark.parametrize(("suffix", "kept"), [(".nbi", 0), (".nbc", 0), (".nbi", 30), (".nbc", 500)])
+def test_a_damaged_file_in_the_kernels_cache_is_compiled_again_and_mended(tmp_path, monkeypatch, suffix, kept):
+    monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
+
+    def triple(x):
+        return 3 * x
+
+    def start():
+        return jit.compiled.__wrapped__(triple, "int64(int64)")
+
+    start()
+    (file,) = tmp_path.rglob(f"*{suffix}")
+    file.write_bytes(file.read_bytes()[:kept])
+    assert start()(14) == 42
+    assert start().stats.cache_hits.total() == 1
+
+
+@pytest.mark.parametrize(
+    ("triple", "cpu", "features", "has_it"),
+    [
+        ("arm64-apple-darwin23.0.0", "apple-m1", "", True),  # macOS reports no features at all
+        ("aarch64-unknown-linux-gnu", "neoverse-n1", "+crc,+fp-armv8,+lse,+neon", True),  # Graviton 2
+        ("aarch64-unknown-linux-gnu", "neoverse-v1", "+crc,+fp-armv8,+lse,+neon,+sve", True),  # Graviton 3
+        ("aarch64-unknown-linux-gnu", "cortex-a72", "+crc,+fp-armv8,+neon", False),  # Raspberry Pi 4
+        ("x86_64-unknown-linux-gnu", "haswell", "+avx2", False),
+    ],
+)
+def test_sdot_is_chosen_from_what_llvm_really_reports(triple, cpu, features, has_it):
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+    try:
+        binding.Target.from_triple(triple)
+    except RuntimeError:
+        pytest.skip("this build of LLVM lacks the target")
+    assert has_sdot(triple, cpu, features) == has_it
 
 
 def test_kernels_compile_where_no_folder_is_writable(monkeypatch):
@@ -70,6 +106,6 @@ def test_kernels_compile_where_no_folder_is_writable(monkeypatch):
     def double(x):
         return 2 * x
 
-    function = jit.compiled(double)
+    function = jit.compiled(double, "int64(int64)")
     assert function(21) == 42
     assert function.stats.cache_path is None

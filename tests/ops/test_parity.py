@@ -7,7 +7,7 @@ from minispec.ops.arrays import Rows
 from minispec.ops.backend import Ops
 from minispec.ops.int8 import quantise
 from minispec.ops.rounding import HALF, restored, round_activations
-from tests.support import BFLOAT16, host
+from tests.support import BFLOAT16, host, rope_and_store
 
 PLAIN = Ops()
 
@@ -28,7 +28,7 @@ def test_linear_matches_for_any_number_of_rows(tuned_ops, dtype, inputs, outputs
     for rows in [*range(1, 14), 29]:
         x, residual = normal(rows, inputs), normal(rows, outputs)
         assert_close(tuned_ops.linear(put(x), bare), PLAIN.linear(x, PLAIN.pack(weight)))
-        expected = PLAIN.linear(x, PLAIN.pack(weight, bias), residual)
+        expected = PLAIN.linear(x, PLAIN.pack(weight, bias)) + residual
         assert_close(tuned_ops.linear(put(x), biased, put(residual)), expected)
 
 
@@ -59,15 +59,16 @@ def test_rms_norm_matches(tuned_ops, width):
     assert_close(tuned_ops.rms_norm(put(x), put(gain), 1e-5), PLAIN.rms_norm(x, gain, 1e-5))
 
 
-def test_norm_heads_matches(tuned_ops):
+def test_rms_norm_of_each_head_matches_and_leaves_the_values_alone(tuned_ops):
     qkv, gains, put = normal(3, 100), normal(8, 10), tuned_ops.xp.asarray
-    assert_close(tuned_ops.norm_heads(put(qkv), put(gains), 1e-6), PLAIN.norm_heads(qkv, gains, 1e-6))
+    normed = PLAIN.rms_norm(qkv[:, :80].reshape(3, 8, 10), gains, 1e-6).reshape(3, 80)
+    assert_close(tuned_ops.rms_norm(put(qkv), put(gains), 1e-6), np.hstack([normed, qkv[:, 80:]]))
 
 
 def test_swiglu_matches_even_for_huge_gates(tuned_ops):
     gate_up = normal(4, 150) * 4
     gate_up[0, :4] = [-1e4, 1e4, -90, 90]
-    assert_close(tuned_ops.swiglu(tuned_ops.xp.asarray(gate_up)), PLAIN.swiglu(gate_up))
+    assert_close(tuned_ops.swiglu(tuned_ops.xp.asarray(gate_up)), PLAIN.silu(gate_up[:, :75]) * gate_up[:, 75:])
 
 
 @pytest.mark.parametrize(("heads", "kv_heads", "head_dim"), [(1, 1, 2), (6, 2, 10), (2, 2, 64), (7, 1, 128)])
@@ -80,8 +81,8 @@ def test_rope_and_attention_match_over_a_growing_cache(tuned_ops, heads, kv_head
         qkv, results = normal(n, (heads + 2 * kv_heads) * head_dim) * 2, []
         for ops, kv in caches.items():
             rows = Rows(*map(ops.xp.asarray, (slots, slots, visible, np.cos(angles), np.sin(angles))))
-            q = ops.rope_and_store(ops.xp.asarray(qkv), rows, kv)
-            results.append((q, ops.attention(q, rows, kv)))
+            q = rope_and_store(ops, ops.xp.asarray(qkv), rows, kv)
+            results.append((q.reshape(n, -1), ops.attention(q, rows, kv)))
         for expected, actual in zip(*results, strict=True):
             assert_close(actual, expected)
         start += n
@@ -104,7 +105,7 @@ def test_a_rounded_matrix_gives_the_product_of_the_rounded_weights_and_activatio
     for rows in (1, 2, 7, 19):
         x, residual = normal(rows, inputs), normal(rows, outputs)
         x[-1, 64:] = 0
-        expected = PLAIN.linear(restored(*round_activations(x), inputs), plain, residual)
+        expected = PLAIN.linear(restored(*round_activations(x), inputs), plain) + residual
         assert_close(tuned_ops.linear(put(x), matrix, put(residual)), expected)
 
 

@@ -1,21 +1,23 @@
-"""The operations of `ops/arrays.py`, each turned into a call of a kernel."""
+"""The `cpu` backend: each operation of a fused pass is a call of a kernel."""
 
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
+from typing import Any
 
 import numpy as np
 
 from minispec.ops.arrays import KV, Array, Rows
-from minispec.ops.backend import Forward, Ops
+from minispec.ops.backend import Forward
 from minispec.ops.cpu import attention, rounded, rowwise
 from minispec.ops.cpu import int8 as int8_kernels
 from minispec.ops.cpu.jit import PANEL, Function, compiled
 from minispec.ops.cpu.linear import lanes, linear_for, pack_panels
 from minispec.ops.cpu.tape import Tape, aligned, new_counters, play
 from minispec.ops.matrix import Matrix
+from minispec.ops.tuned import Columns, TunedOps
 
 REPLAYED_ROWS = 24  # longer passes are a prompt's, whose shapes rarely recur
 ARENA_BYTES = 32 << 20  # small matrices share allocations large enough for NumPy to ask for huge pages
@@ -23,18 +25,11 @@ PART_BYTES = 1 << 20  # of weights: small enough to balance the threads, large e
 THREADED_BYTES = 4 << 20  # with less work than this, waking a thread costs more than it saves
 
 
-class _Recording(threading.local):
-    tape: Tape | None = None
-
-
-class CpuOps(Ops):
-    tuned = True
-
+class CpuOps(TunedOps):
     def __init__(self, threads: int) -> None:
         super().__init__()
         self.name = "cpu"
         self.threads = threads
-        self._recording = _Recording()
         self.loaders = min(threads, 2)  # each holds a layer's passing copies
         self._arena, self._arena_lock = aligned(0), threading.Lock()
 
@@ -51,9 +46,6 @@ class CpuOps(Ops):
         self._call(rowwise.norm, self._parts(x), x, gain, _constant(eps), out)
         return out
 
-    def norm_heads(self, qkv: Array, gains: Array, eps: float) -> Array:
-        return self.rms_norm(qkv, gains, eps)
-
     def linear(self, x: Array, matrix: Matrix, residual: Array | None = None) -> Array:
         panels, out = matrix.stored, self._empty(len(x), matrix.outputs)
         kernel, x_scale = linear_for(panels.dtype.name), None
@@ -66,11 +58,8 @@ class CpuOps(Ops):
             self._call(int8_kernels.round_rows, self._parts(x), x, whole_numbers, x_scale)
             x = whole_numbers
         self._call(kernel, self._panel_parts(panels), x, panels, out, matrix.bias, residual, matrix.scale, x_scale)
-        return out
-
-    def swiglu(self, gate_up: Array) -> Array:
-        out = self._empty(len(gate_up), gate_up.shape[1] // 2)
-        self._call(rowwise.swiglu, self._parts(out), gate_up, out)
+        if matrix.rounded or matrix.scale is not None:
+            self.recycle(whole_numbers)
         return out
 
     def rope_and_store(self, qkv: Array, rows: Rows, kv: KV) -> Array:
@@ -106,6 +95,12 @@ class CpuOps(Ops):
         shapes = (kv_heads, blocks, head_dim, PANEL), (kv_heads, -(-head_dim // PANEL), blocks * PANEL, PANEL)
         return KV(*(aligned(4 * int(np.prod(shape))).view(np.float32).reshape(shape) for shape in shapes))
 
+    def plain_kv(self, kv: KV) -> KV:
+        kv_heads, blocks, head_dim, _ = kv.keys.shape
+        keys = kv.keys.swapaxes(2, 3).reshape(kv_heads, blocks * PANEL, head_dim)
+        values = kv.values.swapaxes(1, 2).reshape(kv_heads, blocks * PANEL, kv.values.shape[1] * PANEL)
+        return KV(keys.copy(), values[..., :head_dim].copy())
+
     def move(self, cache: list[KV], sources: list[int], start: int) -> None:
         for slot, source in enumerate(sources, start):  # sources ascend, so none is overwritten before its turn
             if slot != source:
@@ -114,39 +109,44 @@ class CpuOps(Ops):
                     values[:, :, slot] = values[:, :, source]
 
     def compile(self, forward: Forward) -> Forward:
-        recorded: dict[tuple[int, int], tuple[Rows, Tape, np.ndarray, Array]] = {}
+        recorded: dict[tuple[int, int], tuple[list[Array], Tape, np.ndarray, Any]] = {}
 
-        def record(rows: Rows, cache: list[KV], n: int) -> tuple[Rows, Tape, np.ndarray, Array]:
-            tape = self._recording.tape = Tape()
-            try:
-                inputs = Rows(*(array.copy() for array in rows))
-                logits = forward(inputs, cache, n)
-            finally:
-                self._recording.tape = None
-            return inputs, tape, np.array(tape.calls), logits
+        def record(given: list[Array], cache: list[KV], n: int) -> tuple[list[Array], Tape, np.ndarray, Any]:
+            fixed: list[Array] = [np.empty(array.shape, array.dtype) for array in given]
+            with self._collecting(tape := Tape()):
+                outputs = forward(Rows(*fixed[:5]), cache, n, *fixed[5:])
+            return fixed, tape, np.array(tape.calls), outputs
 
-        def replay(rows: Rows, cache: list[KV], n: int) -> Array:
+        def replay(rows: Rows, cache: list[KV], n: int, *inputs: Array) -> Any:
             shape = (len(rows.tokens), n)
-            inputs, tape, calls, logits = recording = recorded.get(shape) or record(rows, cache, n)
+            given = [*rows[:5], *(np.asarray(array, np.float32) for array in inputs)]
+            fixed, tape, calls, outputs = recording = recorded.get(shape) or record(given, cache, n)
             if shape[0] <= REPLAYED_ROWS:
                 recorded[shape] = recording
-            for fixed, array in zip(inputs, rows, strict=True):
-                fixed[...] = array
+            for place, array in zip(fixed, given, strict=True):
+                place[...] = array
             self._play(calls, tape.work, (forward, recording, list(cache)))
-            return logits.copy()
+            return outputs
 
         return replay
 
+    def _pass(self) -> Tape:
+        return self._running.current or Tape()
+
+    def _elementwise(self, kind: int, width: int, a: Columns, b: Columns, out: Columns) -> None:
+        views = [array[..., first : first + width] for array, first in (a, b, out)]
+        self._call(rowwise.elementwise, self._parts(out[0]), *views, _constant(kind))
+
     def _call(self, function: Function, parts: int, *arrays: Array) -> None:
         """Add a call to the pass being recorded or, outside a pass, make it now."""
-        tape = self._recording.tape or Tape()
+        tape = self._pass()
         tape.add(function, parts, *arrays)
-        if tape is not self._recording.tape:
+        if tape is not self._running.current:
             self._play(np.array(tape.calls), tape.work, arrays)
 
     def _play(self, calls: np.ndarray, work: int, memory: object) -> None:
         """Helpers hold on to the `memory` that the calls point into, in case Ctrl-C leaves them alone."""
-        player, counters = compiled(play), new_counters(calls)
+        player, counters = compiled(play, "void(int64[:, ::1], int32[:, ::1])"), new_counters(calls)
         if work >= THREADED_BYTES:
             with suppress(RuntimeError):  # the pool closes with the main thread; any other then plays alone
                 for _ in range(self.threads - 1):
@@ -154,7 +154,7 @@ class CpuOps(Ops):
         player(calls, counters)
 
     def _empty(self, rows: int, columns: int) -> Array:
-        return (self._recording.tape or Tape()).empty(rows, columns)
+        return self._pass().empty(rows, columns)
 
     def _parts(self, x: Array) -> int:
         return min(len(x), self.threads)

@@ -18,7 +18,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from minispec.ops.cpu.jit import FEATURES, PANEL, WIDTH
+from minispec.ops.cpu.jit import FEATURES, PANEL, SDOT, WIDTH
 from minispec.ops.cpu.vectors import (
     FLOATS,
     I8,
@@ -92,7 +92,7 @@ def _dot(b: ir.IRBuilder, weights: list[Value], inputs: list[Value], total: Valu
     if ("+avx512vnni" if WIDTH == 16 else "+avxvnni") in FEATURES:
         for w, x in pairs:
             total = call(b, f"llvm.x86.avx512.vpdpbusd.{8 * VECTOR}", INTS, total, w, x)
-    elif "+dotprod" in FEATURES:
+    elif SDOT:
         for w, x in pairs:
             total = call(b, "llvm.aarch64.neon.sdot.v4i32.v16i8", INTS, total, b.bitcast(w, BYTES), b.bitcast(x, BYTES))
     else:

@@ -2,7 +2,8 @@
 
 import hashlib
 from collections.abc import Callable
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,8 +13,12 @@ from numba import types
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
+from minispec.ops.cpu.arm import has_sdot
+
 # The features that numba compiles for, so NUMBA_CPU_NAME and NUMBA_CPU_FEATURES select narrower paths.
-FEATURES = set(cpu_target.target_context.codegen().magic_tuple()[2].split(","))
+_MACHINE = cpu_target.target_context.codegen().magic_tuple()  # LLVM's triple, the CPU's name, its features
+FEATURES = set(_MACHINE[2].split(","))
+SDOT = has_sdot(*_MACHINE)
 
 # Floats in a vector, and the rows whose sums (two vectors each) fit in the registers at once.
 WIDTH, BLOCK = (16, 12) if "+avx512f" in FEATURES else (8, 6) if "+avx2" in FEATURES else (4, 4)
@@ -26,27 +31,32 @@ reduction = numba.njit(error_model="numpy", fastmath={"reassoc", "nnan", "nsz"})
 
 
 @cache
-def compiled(function: Function) -> Any:
+def compiled(function: Function, signature: str | tuple[types.Type, ...]) -> Any:
     """`function`, callable from Python without the GIL."""
-    return _with_disk_cache(function, numba.njit, nogil=True)
+    return _with_disk_cache(function, partial(numba.njit, [signature], nogil=True, error_model="numpy"))
 
 
 @cache
 def kernel(function: Function) -> Any:
     """`function(operands, part, parts)`, which does one of `parts` shares of an operation, as C code."""
     signature = types.void(types.CPointer(types.int64), types.int64, types.int64)
-    return _with_disk_cache(function, numba.cfunc, signature)
+    return _with_disk_cache(function, partial(numba.cfunc, signature, error_model="numpy"))
 
 
-def _with_disk_cache(function: Function, decorator: Function, *signature: Any, **options: Any) -> Any:
-    # numba watches only a function's own file. Naming it for the whole folder makes any edit count.
+def _with_disk_cache(function: Function, decorator: Function) -> Any:
+    """The cache only saves time. If a file in it is damaged, or it can't be written, compile again."""
+    # numba watches only a function's own file. Naming it for all the kernels' sources makes any edit count.
     folder = Path(__file__).parent
-    sources = b"".join(path.read_bytes() for path in [*sorted(folder.glob("*.py")), folder.parent / "rounding.py"])
-    function.__qualname__ = f"{function.__name__}_{hashlib.sha256(sources).hexdigest()[:12]}"
-    try:
-        return decorator(*signature, cache=True, error_model="numpy", **options)(function)
-    except RuntimeError:  # no folder is writable
-        return decorator(*signature, error_model="numpy", **options)(function)
+    sources = [*sorted(folder.glob("*.py")), folder.parent / "rounding.py", folder.parent / "tuned.py"]
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
+    function.__qualname__ = f"{function.__name__}_{digest}"
+    with suppress(Exception):  # unpickling a damaged file may raise anything
+        return decorator(cache=True)(function)
+    with suppress(Exception):
+        for path in Path(numba.njit(cache=True)(function).stats.cache_path).glob(f"*.{function.__qualname__}-*"):
+            path.unlink()
+        return decorator(cache=True)(function)
+    return decorator()(function)
 
 
 class Operand(NamedTuple):
@@ -62,10 +72,12 @@ def describe(array: np.ndarray | None) -> Operand:
     """A vector is one row. Of a larger array, a row is everything under its first index."""
     if array is None:
         return Operand(0, 0, 0, 0)
-    array = np.atleast_2d(array)
-    if not array[0].flags.c_contiguous:
+    if array.ndim == 1:
+        array = array[None]
+    first = array[0]
+    if not first.flags.c_contiguous:
         raise TypeError("the CPU kernels need contiguous rows")
-    return Operand(array.ctypes.data, len(array), array[0].size, array.strides[0])
+    return Operand(array.ctypes.data, len(array), first.size, array.strides[0])
 
 
 @intrinsic

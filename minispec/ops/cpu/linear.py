@@ -7,6 +7,7 @@ BLOCK go over the same panel again while it is in the L2 cache.
 from functools import cache
 from typing import Any
 
+import numba
 import numpy as np
 
 from minispec.ops.cpu.jit import BLOCK, PANEL, WIDTH, Function, compiled, helper, operand, row, share
@@ -23,7 +24,8 @@ def lanes(kind: str) -> np.ndarray:
 
 def pack_panels(weight: np.ndarray, panels: np.ndarray) -> None:
     bits = f"u{weight.itemsize}"
-    compiled(_transpose)(np.ascontiguousarray(weight).view(bits), panels.view(bits), lanes(weight.dtype.name))
+    arrays = np.ascontiguousarray(weight).view(bits), panels.view(bits), lanes(weight.dtype.name)
+    compiled(_transpose, tuple(map(numba.typeof, arrays)))(*arrays)
 
 
 def _transpose(weight: np.ndarray, panels: np.ndarray, lane: np.ndarray) -> None:

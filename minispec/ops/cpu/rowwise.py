@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from minispec.ops.cpu.jit import PANEL, Function, helper, operand, reduction, row, share
+from minispec.ops.tuned import ADD, COPY, MULTIPLY, SILU
 
 F = np.float32
 ROUNDER = F(1.5 * 2**23)  # adding it leaves the nearest whole number in a float's low bits
@@ -70,12 +71,17 @@ def norm(operands: Any, part: int, parts: int) -> None:
             target[j] = source[j]
 
 
-def swiglu(operands: Any, part: int, parts: int) -> None:
-    gate_up, out = operand(operands, 0), operand(operands, 1)
+def elementwise(operands: Any, part: int, parts: int) -> None:
+    left, right, out = operand(operands, 0), operand(operands, 1), operand(operands, 2)
+    kind = row(operand(operands, 3), 0)[0]
     for r in range(*share(out.rows, part, parts)):
-        gate, up, y = row(gate_up, r), row(gate_up, r)[out.columns :], row(out, r)
-        for j in range(len(y)):
-            y[j] = gate[j] / (F(1) + exp(-gate[j])) * up[j]
+        a, b, y = row(left, r), row(right, min(r, right.rows - 1)), row(out, r)
+        if kind in (COPY, ADD, MULTIPLY):
+            for j in range(len(y)):
+                y[j] = a[j] if kind == COPY else a[j] + b[j] if kind == ADD else a[j] * b[j]
+        else:
+            for j in range(len(y)):
+                y[j] = a[j] / (F(1) + exp(-a[j])) * (F(1) if kind == SILU else b[j])
 
 
 def _embed_for(dtype: Any) -> Function:

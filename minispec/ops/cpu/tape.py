@@ -6,8 +6,6 @@ to the next call once all are done, so any number of threads may join, however l
 """
 
 import sys
-import weakref
-from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -16,6 +14,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from minispec.ops.cpu.jit import PANEL, Function, describe, kernel
+from minispec.ops.tuned import Pass
 
 OPERANDS = 7  # the most that a kernel takes
 DONE = 16  # a call's count of finished parts lies this far from its count of taken ones: another cache line
@@ -25,34 +24,24 @@ _give_way = types.ExternalFunction("SwitchToThread" if sys.platform == "win32" e
 I64 = ir.IntType(64)
 
 
-class Tape:
+class Tape(Pass):
     def __init__(self) -> None:
+        super().__init__(_output)
         self.calls: list[list[int]] = []  # each is [the kernel's address, its parts, its operands…]
         self.work = 0  # bytes of operands: whether waking more threads will pay
-        self._kept: list[np.ndarray] = []
-        self._spare: defaultdict[int, list[np.ndarray]] = defaultdict(list)
 
     def add(self, function: Function, parts: int, *arrays: np.ndarray | None) -> None:
-        operands = [describe(array) for array in arrays + (None,) * (OPERANDS - len(arrays))]
-        self.calls.append([kernel(function).address, parts, *(field for each in operands for field in each)])
-        self.work += sum(each.rows * each.stride for each in operands)
+        call = [kernel(function).address, parts]
+        for operand in map(describe, arrays):
+            call += operand
+            self.work += operand.rows * operand.stride
+        self.calls.append(call + [0] * 4 * (OPERANDS - len(arrays)))
 
-    def keep(self, array: np.ndarray) -> np.ndarray:
-        """Calls hold only addresses, so an array that nobody else owns must live as long as the tape."""
-        self._kept.append(array)
-        return array
 
-    def empty(self, rows: int, columns: int) -> np.ndarray:
-        """An output. Its memory serves again once Python drops it, as it would without a tape.
-
-        Rows are padded to whole panels, and by a cache line so that they don't all fall in one cache set.
-        """
-        stride = -(-columns // PANEL) * PANEL + 16
-        spare = self._spare[rows * stride]
-        memory = spare.pop() if spare else self.keep(aligned(rows * stride * 4))
-        lease = np.frombuffer(memory.data, np.float32)  # every view of it keeps it alive
-        weakref.finalize(lease, spare.append, memory)
-        return lease.reshape(rows, stride)[:, :columns]
+def _output(rows: int, columns: int) -> np.ndarray:
+    """Rows are padded to whole panels, and by a cache line so that they don't all fall in one cache set."""
+    stride = -(-columns // PANEL) * PANEL + 16
+    return aligned(rows * stride * 4).view(np.float32).reshape(rows, stride)[:, :columns]
 
 
 def aligned(size: int) -> np.ndarray:

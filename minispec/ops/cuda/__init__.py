@@ -1,1 +1,1 @@
-"""The GPU backends: the array code on CuPy, and hand-written kernels behind the same signatures."""
+"""The GPU backends: the array code on CuPy, and hand-written kernels for a recorded pass."""

@@ -1,10 +1,9 @@
-"""The operations of `ops/arrays.py`, each turned into a launch of a kernel.
+"""The `cuda` backend: each operation of a fused pass is a launch of a kernel.
 
-Within a pass, a linear layer takes over the RMSNorm before it, and SwiGLU or RoPE takes over the
-linear layer. A transformer layer is so five launches, and the transformer knows nothing of it.
+A linear layer also takes over the RMSNorm before it, and the SwiGLU or RoPE after it. A transformer
+layer is so five launches, and the transformer knows nothing of it.
 """
 
-import threading
 from types import ModuleType
 from typing import Any
 
@@ -14,11 +13,13 @@ from minispec.common.errors import MinispecError
 from minispec.ops.arrays import KV, Array, Rows
 from minispec.ops.backend import Forward
 from minispec.ops.cuda.device import CupyOps
-from minispec.ops.cuda.graphs import Graph, Pass, graph_shape
+from minispec.ops.cuda.graphs import Graph, Launches, graph_shape
 from minispec.ops.cuda.kernels import Launch, Program
 from minispec.ops.int8 import quantise
 from minispec.ops.matrix import Matrix
+from minispec.ops.recorder import Node
 from minispec.ops.rounding import BITS, GROUP
+from minispec.ops.tuned import Columns, TunedOps
 
 ROWWISE, ATTENTION, TOP = Program("rowwise"), Program("attention"), Program("top")
 LINEAR = Program("tile products linear")
@@ -38,17 +39,20 @@ WIDEST_HEAD = 1024  # attention keeps 9 vectors of this length in a block's 48 K
 WEIGHT_TYPE = {np.uint16: "bfloat16", np.float16: "float16", np.float32: "float32", np.int8: "int8"}
 
 
-class _Running(threading.local):
-    current: Pass | None = None
-
-
-class CudaOps(CupyOps):
-    tuned = True
-
+class CudaOps(TunedOps, CupyOps):
     def __init__(self, cupy: ModuleType) -> None:
         super().__init__(cupy)
         self.name = "cuda"
-        self._running = _Running()
+
+    def fuse(self, node: Node) -> Node:
+        match node.op, node.args:
+            case "linear", (Node("rms_norm", (x, gain, eps), width), matrix, residual) if gain.shape == (1, width):
+                return Node("linear", (x, matrix, residual, gain, eps), node.width)
+            case "swiglu", (Node("linear", (x, matrix, None, *norm)),):
+                return Node("linear_swiglu", (x, matrix, *norm), node.width)
+            case "rope_and_store", (Node("linear", (x, matrix, None, *norm)), rows, kv):
+                return Node("linear_rope", (x, matrix, rows, kv, *norm), node.width)
+        return node
 
     def embed(self, table: Matrix, tokens: Array) -> Array:
         out = self._pass().empty(len(tokens), table.inputs)
@@ -60,42 +64,28 @@ class CudaOps(CupyOps):
         out, width = self._pass().empty(*x.shape), gain.shape[-1]
         groups = x.shape[1] // width
         arguments = x, gain, float(eps), out, self._pass().live, len(x), groups, gain.size // width, width
-        self._add(Launch(ROWWISE, "rms_norm", len(x) * groups, 32, arguments, makes=out if groups == 1 else None))
+        self._add(Launch(ROWWISE, "rms_norm", len(x) * groups, 32, arguments))
         return out
 
-    def norm_heads(self, qkv: Array, gains: Array, eps: float) -> Array:
-        return self.rms_norm(qkv, gains, eps)
-
-    def linear(self, x: Array, matrix: Matrix, residual: Array | None = None) -> Array:
-        (rows, inputs), outputs = x.shape, matrix.outputs
-        norm = self._pass().take_back("rms_norm", x)
-        x, gain, eps = norm.arguments[:3] if norm else (x, None, 0.0)
-        if matrix.rounded:
-            x, program, turns = self._round_activations(x, gain), ROUNDED_LINEAR, _ceil(inputs, ROUNDED_WARP_INPUTS)
-        else:
-            program = Program(LINEAR.files, WEIGHT_TYPE[matrix.stored.dtype.type], ragged=inputs % 8 > 0)
-            turns = _ceil(inputs, WARP_INPUTS)
-        out, live = self._pass().empty(rows, outputs), self._pass().live
-        arguments = x, gain, eps, matrix.stored, matrix.scale, matrix.bias, live, rows, inputs, outputs, out, residual
-        blocks, warps = _ceil(rows, 8) * _ceil(outputs, 16), _warps(turns, outputs)
-        makes = out if residual is None else None
-        self._add(Launch(program, "linear", blocks, 32 * warps, arguments, warps * TILE_BYTES, makes))
+    def linear(self, x: Array, matrix: Matrix, residual: Array = None, gain: Array = None, eps: float = 0.0) -> Array:
+        out = self._pass().empty(len(x), matrix.outputs)
+        self._linear("linear", x, matrix, gain, eps, out, residual)
         return out
 
-    def swiglu(self, gate_up: Array) -> Array:
-        out = self._pass().empty(len(gate_up), gate_up.shape[1] // 2)
-        alone = _for_each(ROWWISE, "swiglu", out.size, gate_up, *out.shape, out)
-        self._add(self._fused("swiglu", gate_up, out) or alone)
+    def linear_swiglu(self, x: Array, matrix: Matrix, gain: Array = None, eps: float = 0.0) -> Array:
+        out = self._pass().empty(len(x), matrix.outputs // 2)
+        self._linear("linear_swiglu", x, matrix, gain, eps, out)
         return out
+
+    def linear_rope(self, x: Array, matrix: Matrix, rows: Rows, kv: KV, gain: Array = None, eps: float = 0.0) -> Array:
+        q, *rope = self._rope_arguments(len(x), matrix.outputs, rows, kv)
+        self._linear("linear_rope", x, matrix, gain, eps, q, *rope)
+        return q
 
     def rope_and_store(self, qkv: Array, rows: Rows, kv: KV) -> Array:
-        kv_heads, half, capacity, _ = kv.keys.shape
-        pairs = qkv.shape[1] // 2
-        heads = pairs // half - 2 * kv_heads
-        q = self._pass().empty(len(qkv), heads * 2 * half)
-        rope = q, rows.slots, rows.cos, rows.sin, heads, *kv, kv_heads, half, capacity
-        alone = _for_each(ROWWISE, "rope", len(qkv) * pairs, qkv, len(qkv), pairs, *rope)
-        self._add(self._fused("rope", qkv, *rope) or alone)
+        (count, width), pairs = qkv.shape, qkv.shape[1] // 2
+        q, *rope = self._rope_arguments(count, width, rows, kv)
+        self._add(_for_each(ROWWISE, "rope", count * pairs, qkv, count, pairs, q, *rope))
         return q
 
     def attention(self, q: Array, rows: Rows, kv: KV) -> Array:
@@ -136,6 +126,11 @@ class CudaOps(CupyOps):
         shapes = (kv_heads, head_dim // 2, slots, 2), (kv_heads, slots, head_dim // 2, 2)
         return KV(*(self.xp.zeros(shape, np.float32) for shape in shapes))
 
+    def plain_kv(self, kv: KV) -> KV:
+        kv_heads, half, slots, _ = kv.keys.shape
+        keys, values = kv.keys.transpose(0, 2, 3, 1), kv.values.swapaxes(2, 3)  # [kv_heads, slots, 2, half]
+        return KV(*(array.copy().reshape(kv_heads, slots, 2 * half) for array in (keys, values)))
+
     def move(self, cache: list[KV], sources: list[int], start: int) -> None:
         kv_heads, half, _, _ = cache[0].keys.shape
         layers = [number for keys, values in cache for number in (keys.shape[2], keys.data.ptr, values.data.ptr)]
@@ -145,25 +140,19 @@ class CudaOps(CupyOps):
     def compile(self, forward: Forward) -> Forward:
         graphs: dict[tuple[int, int], Graph] = {}
 
-        def within(current: Pass, rows: Rows, cache: list[KV], n: int) -> Array:
-            self._running.current = current
-            try:
-                logits = forward(rows, cache, n)
-            finally:
-                self._running.current = None
-            current.flush()
-            return logits
-
-        def run(rows: Rows, cache: list[KV], n: int) -> Array:
+        def run(rows: Rows, cache: list[KV], n: int, *inputs: Array) -> Any:
             shape = graph_shape(len(rows.tokens), n)
             if shape is None:
-                return within(Pass(self.xp), Rows(*map(self.upload, rows)), cache, n)
+                inputs = tuple(self.xp.ascontiguousarray(self.xp.asarray(array, np.float32)) for array in inputs)
+                with self._collecting(Launches(self.xp)):
+                    return forward(Rows(*map(self.upload, rows[:5])), cache, n, *inputs)
             if shape not in graphs:
                 size, scored = shape
-                graph = Graph(self.xp, size, rows)
-                graph.capture(within(graph, graph.rows, cache, scored))
+                with self._collecting(graph := Graph(self.xp, size, rows, inputs)):
+                    outputs = forward(graph.rows, cache, scored, *graph.inputs)
+                graph.capture(outputs)
                 graphs[shape] = graph
-            return graphs[shape].replay(rows, n)
+            return graphs[shape].replay(rows, inputs)
 
         return run
 
@@ -175,29 +164,43 @@ class CudaOps(CupyOps):
         self._add(Launch(TOP, f"top_{scores.dtype.name}", rows, TOP_THREADS, arguments))
         return [{int(token): score for token, score in row if score > -np.inf} for row in found.tolist()]
 
+    def _linear(self, kernel: str, x: Array, matrix: Matrix, gain: Array, eps: float, *results: Any) -> None:
+        (rows, inputs), outputs, live = x.shape, matrix.outputs, self._pass().live
+        if matrix.rounded:
+            x, program, turns = self._round_activations(x, gain), ROUNDED_LINEAR, _ceil(inputs, ROUNDED_WARP_INPUTS)
+        else:
+            program = Program(LINEAR.files, WEIGHT_TYPE[matrix.stored.dtype.type], ragged=inputs % 8 > 0)
+            turns = _ceil(inputs, WARP_INPUTS)
+        arguments = x, gain, eps, matrix.stored, matrix.scale, matrix.bias, live, rows, inputs, outputs, *results
+        blocks, warps = _ceil(rows, 8) * _ceil(outputs, 16), _warps(turns, outputs)
+        self._add(Launch(program, kernel, blocks, 32 * warps, arguments, warps * TILE_BYTES))
+
     def _round_activations(self, x: Array, gain: Array | None) -> Array:
         (rows, inputs), current = x.shape, self._pass()
         groups = _ceil(inputs, GROUP)
-        out = current.empty(rows, groups * GROUP // 32 * CHUNK_BYTES, np.uint8)
+        memory = current.empty(rows, groups * GROUP // 32 * CHUNK_BYTES // 4)
+        current.recycle(memory)  # only the very next launch reads it, and that has its output already
+        out = memory.view(np.uint8)
         self._add(Launch(ROUNDING, "round_activations", rows * groups, 32, (x, gain, out, current.live, rows, inputs)))
         return out
 
-    def _pass(self) -> Pass:
-        return self._running.current or Pass(self.xp)
+    def _rope_arguments(self, count: int, width: int, rows: Rows, kv: KV) -> tuple[Any, ...]:
+        """The first is the array for the queries."""
+        kv_heads, half, capacity, _ = kv.keys.shape
+        heads = width // (2 * half) - 2 * kv_heads
+        q = self._pass().empty(count, heads * 2 * half)
+        return q, rows.slots, rows.cos, rows.sin, heads, *kv, kv_heads, half, capacity
+
+    def _elementwise(self, kind: int, width: int, a: Columns, b: Columns, out: Columns) -> None:
+        arrays = [each for x, first in (a, b, out) for each in (x, first, x.shape[1] if x.ndim == 2 else 0)]
+        rows = len(out[0])
+        self._add(_for_each(ROWWISE, "elementwise", rows * width, kind, *arrays, self._pass().live, rows, width))
+
+    def _pass(self) -> Launches:
+        return self._running.current or Launches(self.xp)
 
     def _add(self, launch: Launch) -> None:
-        """Add a launch to the pass that is running or, outside a pass, make it now."""
-        current = self._pass()
-        current.add(launch)
-        if current is not self._running.current:
-            current.flush()
-
-    def _fused(self, kernel: str, x: Array, *arguments: Any) -> Launch | None:
-        """If a linear layer is about to make `x`, that layer with `kernel` in place of its last two arguments."""
-        linear = self._pass().take_back("linear", x)
-        if linear is None:
-            return None
-        return linear._replace(kernel=f"linear_{kernel}", arguments=linear.arguments[:-2] + arguments, makes=None)
+        self._pass().add(launch)
 
 
 def _for_each(program: Program, kernel: str, count: int, *arguments: Any) -> Launch:

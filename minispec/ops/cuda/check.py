@@ -30,9 +30,13 @@ def _attend(ops: Ops) -> np.ndarray:
     gain, angles = ops.vector(rng.normal(1, 0.2, HIDDEN)), rng.standard_normal((3, HEAD_DIM // 2), np.float32)
 
     def forward(rows: Rows, cache: list[KV], n: int) -> Array:
-        x = ops.rms_norm(ops.embed(table, rows.tokens), gain, 1e-6)
-        return ops.attention(ops.rope_and_store(ops.linear(x, qkv), rows, cache[0]), rows, cache[0])
+        x = ops.linear(ops.rms_norm(ops.embed(table, rows.tokens), gain, 1e-6), qkv)
+        if isinstance(ops, CudaOps):
+            return ops.attention(ops.rope_and_store(x, rows, cache[0]), rows, cache[0])
+        heads = x.reshape(len(x), -1, HEAD_DIM)
+        ops.store(ops.rope(heads[:, HEADS:-KV_HEADS], rows), heads[:, -KV_HEADS:], rows, cache[0])
+        return ops.attention(ops.rope(heads[:, :HEADS], rows), rows, cache[0])
 
     run, cache, tokens = ops.compile(forward), [ops.new_kv(KV_HEADS, 512, HEAD_DIM)], np.arange(3, dtype=np.int32)
     passes = (Rows(tokens, tokens + start, TREE, np.cos(angles), np.sin(angles)) for start in (0, 300))
-    return np.array([run(rows, cache, 3).tolist() for rows in passes])
+    return np.array([run(rows, cache, 3)[-3:].tolist() for rows in passes])

@@ -8,8 +8,8 @@ from importlib.util import find_spec
 from types import ModuleType
 
 from minispec.common.errors import MinispecError
-from minispec.ops.arrays import Array, Rows
-from minispec.ops.backend import Forward, Ops
+from minispec.ops.arrays import Array
+from minispec.ops.backend import Ops
 
 DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 BUILDS = "cupy-cuda12x", "cupy-cuda13x"
@@ -20,16 +20,6 @@ class NoGpu(MinispecError):
 
 
 class CupyOps(Ops):
-    def __init__(self, cupy: ModuleType) -> None:
-        super().__init__(cupy)
-
-    def compile(self, forward: Forward) -> Forward:
-        def on_device(rows: Rows) -> Rows:
-            # Attention reads a slot as a Python number, which from the device would be a wait in every layer.
-            return Rows(*map(self.xp.asarray, rows))._replace(slots=rows.slots)
-
-        return lambda rows, cache, n: forward(on_device(rows), cache, n)
-
     def release(self) -> None:
         """CuPy's pool would keep each outgrown cache for a later array of its size, and none ever comes."""
         self.xp.get_default_memory_pool().free_all_blocks()

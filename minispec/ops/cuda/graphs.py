@@ -1,15 +1,14 @@
-"""Running a pass: its launches one behind the operations, and short passes replayed as CUDA graphs.
+"""Running a pass: a long one launch by launch, and a short one replayed as a CUDA graph.
 
 A decode step is some 150 kernels of a few microseconds, and Python takes longer than that to launch
-each. So the transformer is run once, only to list its launches, and that list is captured. Nothing is
+each. So the pass is run once, only to list its launches, and that list is captured. Nothing is
 allocated, compiled or copied during a capture.
 
 A capture takes longer than a step, so there are few: a graph for 8 rows serves any pass of up to 8, with
 padding in front. The kernels read from device memory how many rows exist, and skip the others.
 """
 
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import accumulate
 from types import ModuleType
 
@@ -17,55 +16,34 @@ import numpy as np
 
 from minispec.ops.arrays import Array, Rows
 from minispec.ops.cuda.kernels import Launch, bind
+from minispec.ops.tuned import Pass
 
 SIZES = 8, 16, 32, 64  # a longer pass is launched kernel by kernel, and the card works while Python lists
 SCORED = 16  # rows whose logits a graph makes, unless more are asked for
-TURNS = 8  # an activation is dead before this many more of its width are made: none outlives half a layer
 
 
-class Pass:
-    """Holds back its latest launch, so that the next operation can fuse with it."""
+class Launches(Pass):
+    """A pass that makes each launch at once."""
 
     def __init__(self, cupy: ModuleType) -> None:
+        super().__init__(lambda rows, columns: cupy.empty((rows, columns), np.float32))
         self._cupy = cupy
-        self._held: Launch | None = None
         self.live: Array | None = None  # [1]: how many rows exist, if some may be padding
         self.scratch: tuple[Array, ...] = ()  # attention's, which all layers share
 
-    def empty(self, rows: int, columns: int, dtype: type = np.float32) -> Array:
-        return self._cupy.empty((rows, columns), dtype)
-
     def add(self, launch: Launch) -> None:
-        self.flush()
-        self._held = launch
-
-    def take_back(self, kernel: str, output: Array) -> Launch | None:
-        """The latest launch, if it is `kernel` making `output`, which will then never be written."""
-        held = self._held
-        if held is None or held.kernel != kernel or held.makes is not output:
-            return None
-        self._held = None
-        return held
-
-    def flush(self) -> None:
-        if self._held is not None:
-            self._run(bind(self._cupy, self._held))
-            self._held = None
-
-    def _run(self, call: Callable[[], None]) -> None:
-        call()
+        bind(self._cupy, launch)()
 
 
-class Graph(Pass):
+class Graph(Launches):
     """A pass whose launches are kept. They read `rows`, which lies in one buffer, so one copy sets a step up."""
 
-    def __init__(self, cupy: ModuleType, size: int, like: Rows) -> None:
+    def __init__(self, cupy: ModuleType, size: int, like: Rows, inputs: Sequence[Array]) -> None:
         super().__init__(cupy)
-        self._buffers: dict[tuple[object, ...], Array] = {}
-        self._made: Counter[tuple[object, ...]] = Counter()
         self._calls: list[Callable[[], None]] = []  # they keep alive every array that the graph points into
-        parts = [np.empty((size, *array.shape[1:]), array.dtype) for array in like]
-        parts = [*Rows(*parts)._replace(visible=np.empty((size, size), bool)), np.empty(1, np.int32)]
+        self.inputs = [cupy.zeros((size, array.shape[1]), np.float32) for array in inputs]
+        parts: list[Array] = [np.empty((size, *array.shape[1:]), array.dtype) for array in like[:5]]
+        parts = [*Rows(*parts)._replace(visible=np.empty((size, size), bool))[:5], np.empty(1, np.int32)]
         *starts, end = accumulate((-(-part.nbytes // 16) * 16 for part in parts), initial=0)
         self._host, self._device = np.zeros(end, np.uint8), cupy.empty(end, np.uint8)
 
@@ -79,25 +57,11 @@ class Graph(Pass):
         self._staged, self._staged_live = cut(self._host)
         self.rows, self.live = cut(self._device)
 
-    def empty(self, rows: int, columns: int, dtype: type = np.float32) -> Array:
-        kind = rows, columns, dtype
-        self._made[kind] += 1
-        key = kind, self._made[kind] % TURNS
-        if key not in self._buffers:
-            self._buffers[key] = super().empty(rows, columns, dtype)
-        return self._buffers[key]
+    def add(self, launch: Launch) -> None:
+        self._calls.append(bind(self._cupy, launch))
 
-    def take_back(self, kernel: str, output: Array) -> Launch | None:
-        launch, kind = super().take_back(kernel, output), (*output.shape, np.float32)
-        if launch is not None and self._buffers[kind, self._made[kind] % TURNS] is output:
-            self._made[kind] -= 1  # the next of its kind can have its buffer
-        return launch
-
-    def _run(self, call: Callable[[], None]) -> None:
-        self._calls.append(call)
-
-    def capture(self, logits: Array) -> None:
-        self._logits = logits
+    def capture(self, outputs: tuple[Array, ...]) -> None:
+        self._outputs = outputs
         # The default stream can't be captured, and a blocking one would be spoilt by other threads' work.
         with self._cupy.cuda.Stream(non_blocking=True) as stream:
             stream.begin_capture()
@@ -107,16 +71,18 @@ class Graph(Pass):
             finally:
                 self._graph = stream.end_capture()
 
-    def replay(self, rows: Rows, n: int) -> Array:
+    def replay(self, rows: Rows, inputs: Sequence[Array]) -> tuple[Array, ...]:
         """On the current stream, and so in order with all else that CuPy does."""
         self._staged_live[0] = len(rows.tokens)
         self._staged.slots[:] = -1
-        for staged, array in zip(self._staged, rows, strict=True):
+        for staged, array in zip(self._staged[:5], rows[:5], strict=True):
             corner = tuple(slice(-length, None) for length in array.shape)
             staged[corner] = array
         self._device.set(self._host)  # pageable memory has been read by the time that this returns
+        for place, array in zip(self.inputs, inputs, strict=True):
+            place[-len(array) :] = array
         self._graph.launch()
-        return self._logits[-n:].copy()
+        return self._outputs
 
 
 def graph_shape(rows: int, n: int) -> tuple[int, int] | None:

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minispec.ops.arrays import Array
 from minispec.ops.rounding import BITS, GROUP
 
 
@@ -35,7 +34,6 @@ class Launch(NamedTuple):
     threads: int  # in a block
     arguments: tuple[Any, ...]  # contiguous arrays, None for a null pointer, and Python numbers
     shared_bytes: int = 0
-    makes: Array | None = None  # its output, if the next operation may take the launch over
 
 
 def bind(cupy: ModuleType, launch: Launch) -> Callable[[], None]:

@@ -24,11 +24,16 @@ KERNEL rms_norm(
     }
 }
 
-KERNEL swiglu(const float* gate_up, int rows, int mlp, float* out) {
-    Index at = thread_index();
-    if (at >= (Index)rows * mlp) return;
-    const float* gate = gate_up + at / mlp * 2 * mlp + at % mlp;
-    out[at] = gated(gate[0], gate[mlp]);
+// `width` columns of a and b, to as many of out. Each has a first column and a stride; b's is 0 if it is a vector.
+KERNEL elementwise(
+    int kind, const float* a, int a_first, int a_stride, const float* b, int b_first, int b_stride, float* out,
+    int first, int stride, const int* live, int rows, int width) {
+    enum { COPY, ADD, MULTIPLY, SILU, GATE };  // as in tuned.py
+    Index row = thread_index() / width, column = thread_index() % width;
+    if (row >= rows || row < padding(live, rows)) return;
+    float x = a[row * a_stride + a_first + column], y = b[row * b_stride + b_first + column];
+    float result = kind == COPY ? x : kind == ADD ? x + y : kind == MULTIPLY ? x * y : gated(x, kind == SILU ? 1 : y);
+    out[row * stride + first + column] = result;
 }
 
 KERNEL rope(

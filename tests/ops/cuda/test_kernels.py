@@ -9,12 +9,12 @@ import minispec
 from minispec.auto.tree import Tree
 from minispec.common.errors import MinispecError
 from minispec.model.cache import CHUNK, Reader
-from minispec.model.storage import GROWTH
 from minispec.ops.arrays import Rows
 from minispec.ops.backend import Ops
 from minispec.ops.choose import choose
 from minispec.ops.int8 import quantise
-from tests.support import BFLOAT16, TINY_DRAFT, TINY_TARGET, host, random_model
+from minispec.ops.runner import GROWTH
+from tests.support import BFLOAT16, TINY_DRAFT, TINY_TARGET, host, random_model, rope_and_store
 
 pytestmark = pytest.mark.kernels
 
@@ -89,7 +89,7 @@ def test_attention_matches_where_a_text_takes_several_blocks_and_several_turns(c
     for ops in (plain, cuda):
         text = Rows(*map(ops.xp.asarray, (slots, slots, np.tri(9, dtype=bool), ones, 0 * ones)))
         kv = ops.new_kv(1, len(slots), 4)
-        q = ops.rope_and_store(ops.xp.asarray(qkv), text, kv)
+        q = rope_and_store(ops, ops.xp.asarray(qkv), text, kv)
         results.append(host(ops.attention(q[start:], text._replace(slots=text.slots[start:]), kv)))
     np.testing.assert_allclose(*results, rtol=1e-4, atol=1e-5)
 

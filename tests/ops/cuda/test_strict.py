@@ -59,10 +59,10 @@ def test_a_draft_step_in_auto_waits_for_the_device_once(pair, model, sampling):
     cache.score(text[:-1])
     planner = Planner(favourable_timings(self=0.05), draft, Request(sampling, 1, set(), ops=pair.ops), self_draft)
     strict.reset()
-    before = cache.passes
+    before = cache.runner.passes
     planner.plan(text, 2)
-    assert cache.passes - before >= 2
-    assert strict.waits == ["get"] * (cache.passes - before)
+    assert cache.runner.passes - before >= 2
+    assert strict.waits == ["get"] * (cache.runner.passes - before)
 
 
 def test_auto_uploads_each_positions_noise_once_and_gives_plain_decodings_text(pair, on_numpy, steady_clock):
