@@ -30,7 +30,7 @@ Json = Annotated[bool, Option("--json", help="Print JSON.")]
 @dataclass(frozen=True)
 class ModelFlags:
     pair: Annotated[
-        str, Option(metavar="|".join(PAIRS), help="SmolLM2 1.7B or 360M with 135M, or the bundled pair.")
+        str, Option(metavar="|".join(PAIRS), help="SmolLM2 1.7B or 360M with 135M, or the bundled target with its draft or its head.")
     ] = "default"
     target: Annotated[str | None, Option(metavar="MODEL", help="A Hugging Face name or a folder.")] = None
     draft: Annotated[str | None, Option(metavar="MODEL", help="Likewise. --target alone means no draft model.")] = None
@@ -102,7 +102,8 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
             flags[name] = group(**{field: flags.pop(field) for field in group.__dataclass_fields__})
         function(**flags)
 
-    gathered.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    keywords = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters]
+    gathered.__signature__ = inspect.Signature(keywords)  # type: ignore[attr-defined]
     gathered.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return gathered
 

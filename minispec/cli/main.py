@@ -13,6 +13,7 @@ from minispec.cli.flags import command
 from minispec.cli.generate import generate
 from minispec.cli.lab import lab
 from minispec.cli.terminal import new_app, run
+from minispec.cli.train_head import train_head
 
 
 def _show_version(wanted: bool) -> None:
@@ -30,6 +31,6 @@ def _root(
 def main() -> None:
     app = new_app()
     app.callback()(_root)
-    for function in (generate, chat, explore, lab, audit, bench):
+    for function in (generate, chat, explore, lab, audit, bench, train_head):
         app.command()(command(function))
     run(app, "minispec")

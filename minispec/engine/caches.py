@@ -3,6 +3,8 @@
 from functools import cached_property
 
 from minispec.engine.pair import Pair
+from minispec.head.draft import HeadDraft
+from minispec.head.model import Head
 from minispec.model.cache import Reader, shared_prefix
 from minispec.model.self_draft import SelfDraft
 from minispec.model.transformer import Transformer
@@ -18,13 +20,13 @@ class Caches:
     def __init__(self, pair: Pair) -> None:
         self._pair = pair
         self.target = Reader(pair.target)
-        self.drafts: dict[int, Reader] = {}  # by the model's id
+        self.drafts: dict[int, Reader | HeadDraft] = {}  # by the model's id
         self.prompt_length = 0  # of the request that it served last
         self.size = 0  # the most tokens that it has held, as a cache never shrinks
 
-    def draft(self, model: Transformer) -> Reader:
+    def draft(self, model: Transformer) -> Reader | HeadDraft:
         if id(model) not in self.drafts:
-            self.drafts[id(model)] = Reader(model)
+            self.drafts[id(model)] = HeadDraft(model, self.target) if isinstance(model, Head) else Reader(model)
         return self.drafts[id(model)]
 
     @cached_property

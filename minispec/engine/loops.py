@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from minispec.auto import planner
@@ -19,6 +19,7 @@ from minispec.engine.request import Request
 from minispec.engine.timing import Role, Stopwatch, Watched
 from minispec.engine.translated_draft import TranslatedDrafter, TranslatedModel
 from minispec.model.cache import Reader
+from minispec.model.hidden import HiddenStates
 from minispec.model.logit_rules import LogitRules, Ruled, Span
 from minispec.model.transformer import Transformer
 from minispec.sampling import Chance, Logits
@@ -57,7 +58,7 @@ class Loop:
         drafts = Drafts(
             draft=lambda: TranslatedModel(self._translated(), self.target) if self._translates else self._draft(),
             self_draft=lambda: self._self_draft() if pair.self_draft_fits else None,
-            whole_text=self._translates,
+            whole_text=self._translates or pair.has_head,
         )
         settings = planner.Request(request.sampling, self.seed, pair.end_tokens(request.options), ops=pair.ops)
         return self.auto.rounds(self.target, drafts, request.tokens, settings, request.end)
@@ -70,6 +71,7 @@ class Loop:
             "draft": self._draft,
             "target": lambda: self._wrapped(Reader(pair.target), "draft"),  # the same weights, with a cache of its own
             "self_draft": self._self_draft,
+            "hidden_states": lambda: partial(HiddenStates, self.caches.target),
             "sampling": lambda: self.request.sampling,
             "vocabulary": lambda: pair.vocabulary,
             "xp": lambda: pair.ops.xp,

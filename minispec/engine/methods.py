@@ -40,7 +40,7 @@ TOKEN_RULE, BLOCK_RULE = "token", "block"
 RULES = {TOKEN_RULE: "minispec.verify:verify", BLOCK_RULE: "minispec.block:verify_block"}
 
 # What a drafter's constructor may ask for, by the names of its parameters.
-PARAMETERS = ("draft", "target", "self_draft", "sampling", "vocabulary", "xp")
+PARAMETERS = ("draft", "target", "self_draft", "hidden_states", "sampling", "vocabulary", "xp")
 
 
 def name_of(spec: Spec) -> str:

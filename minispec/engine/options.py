@@ -10,7 +10,7 @@ from typing import Any
 from minispec.common.errors import MinispecError
 from minispec.engine.methods import AUTO, DRAFTERS, FIXED_K, RULES, Spec, find_drafter, find_rule, takes_k
 
-PAIRS = ("default", "small", "tiny")
+PAIRS = ("default", "small", "tiny", "head")
 BACKENDS = ("auto", "numpy", "cpu", "cupy", "cuda")
 DEFAULT_K = 5
 

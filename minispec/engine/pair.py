@@ -6,11 +6,13 @@ from os import PathLike, fspath
 from pathlib import Path
 
 from minispec.common.errors import MinispecError, Notify, ignore
-from minispec.common.files import about_model
+from minispec.common.files import about_model, read_json
 from minispec.draft import Model
 from minispec.engine.options import BACKENDS, PAIRS, Options, check_choice, check_count
 from minispec.engine.translated_draft import TranslatedDrafter
+from minispec.head.folder import HeadFolder
 from minispec.model.checkpoint import Checkpoint
+from minispec.model.config import is_head_config
 from minispec.model.files import ModelFiles
 from minispec.model.hub import locate
 from minispec.model.loading import load_model, make_self_draft, self_draft_bytes
@@ -31,10 +33,10 @@ def names(pair: str, target: Name | None = None, draft: Name | None = None) -> t
     check_choice("pair", pair, PAIRS)
     if target is not None:
         return fspath(target), None if draft is None else fspath(draft)
-    if pair == "tiny":
+    if pair in ("tiny", "head"):
         package = Path(__file__).parents[1]  # a wheel holds weights/ inside the package, a checkout beside it
         weights = package / "weights" if (package / "weights").is_dir() else package.parent / "weights"
-        target, usual_draft = str(weights / "tiny-target"), str(weights / "tiny-draft")
+        target, usual_draft = str(weights / "tiny-target"), str(weights / ("tiny-head" if pair == "head" else "tiny-draft"))
     else:
         size = "1.7B" if pair == "default" else "360M"
         target, usual_draft = f"HuggingFaceTB/SmolLM2-{size}-Instruct", "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -72,12 +74,20 @@ class Pair:
             self._stop_strings = read_stop_strings(files.checkpoint.generation_config)
 
         self.draft_files: ModelFiles | None = None
-        self.draft_checkpoint: Checkpoint | None = None
+        self.draft_checkpoint: Checkpoint | HeadFolder | None = None
         self.same_tokenizer = True  # whether the draft, if there is one, reads and scores the target's ids
-        if draft is not None:
-            self.draft_files = ModelFiles(draft, locate(draft, notify), self._warnings.append, like=files)
+        if draft is not None and _holds_a_head(draft, folder := locate(draft, notify)):
+            with about_model(draft, folder):
+                self.draft_checkpoint = HeadFolder(folder, files.checkpoint)
+        elif draft is not None:
+            self.draft_files = ModelFiles(draft, folder, self._warnings.append, like=files)
             self.draft_checkpoint, theirs = self.draft_files.checkpoint, self.draft_files.tokenizer
             self.same_tokenizer = theirs is self.tokenizer or theirs.shares_ids_with(self.tokenizer)
+
+    @property
+    def has_head(self) -> bool:
+        """Whether the draft is a head. `draft` is then a `Head`, and runs in a `HeadDraft`."""
+        return isinstance(self.draft_checkpoint, HeadFolder)
 
     def encode(self, prompt: Prompt, options: Options) -> list[int]:
         return self.target_files.encode(prompt, options)
@@ -155,20 +165,23 @@ class Pair:
         files = self.target_files, self._require_draft_files()
         return TranslatedDrafter(draft, self._translator, *files, prompt_ids, prompt, options, self.ops.xp)
 
-    def require_draft(self) -> tuple[str, Checkpoint]:
-        files = self._require_draft_files()
-        return files.name, files.checkpoint
+    def require_draft(self) -> tuple[str, Checkpoint | HeadFolder]:
+        if self.draft_name is None or self.draft_checkpoint is None:
+            raise MinispecError("there is no draft model: give --draft with --target, or use --drafter self or lookup")
+        return self.draft_name, self.draft_checkpoint
 
     @cached_property
     def _translator(self) -> Translator:
         return Translator(self.tokenizer, self._require_draft_files().tokenizer)
 
     def _require_draft_files(self) -> ModelFiles:
-        if self.draft_files is None:
-            raise MinispecError("there is no draft model: give --draft with --target, or use --drafter self or lookup")
+        self.require_draft()
+        assert self.draft_files is not None
         return self.draft_files
 
     def _load_draft(self, int8: bool) -> Transformer:
+        if isinstance(self.draft_checkpoint, HeadFolder):
+            return self.draft_checkpoint.load(self.target, int8)
         files = self._require_draft_files()
         if not self.same_tokenizer:
             raise MinispecError(
@@ -176,3 +189,8 @@ class Pair:
                 "choose a draft from the target's family"
             )
         return load_model(files, self.ops, self.vocabulary, int8)
+
+
+def _holds_a_head(name: str, folder: Path) -> bool:
+    with about_model(name, folder):
+        return is_head_config(read_json(folder / "config.json", optional=True))

@@ -1,0 +1,219 @@
+"""A head's folder, in the EAGLE-3 format of vLLM's `speculators`. SpecForge's is read too."""
+
+import hashlib
+import math
+from collections.abc import Callable
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+from safetensors import safe_open
+
+from minispec.common.errors import MinispecError
+from minispec.common.files import fields_of, file_names, read_json
+from minispec.head.model import Head
+from minispec.model.checkpoint import Checkpoint, tensor_shapes
+from minispec.model.config import Config, Settings, parse_config
+from minispec.model.shards import DTYPES, entry_file, read_headers, require, shard_names
+from minispec.model.transformer import Layer, Transformer
+from minispec.ops.arrays import Array
+from minispec.ops.backend import Ops
+from minispec.ops.matrix import Matrix
+
+FORMAT_VERSION = 1
+LAYER_IDS = "eagle_aux_hidden_state_layer_ids"
+
+
+class HeadFolder:
+    """Making one checks that the head is of a kind that we run, and fits the target. It reads no weights."""
+
+    def __init__(self, folder: Path, target: Checkpoint) -> None:
+        present, path = file_names(folder), folder / "config.json"
+        with fields_of(path):
+            self.settings = settings = _in_speculators_terms(read_json(path), target.config.layers)
+            self.config = layer_config(settings)
+            _require_fit(settings, self.config, target)
+            shapes = head_shapes(settings) | {"lm_head.weight": (settings["draft_vocab_size"], self.config.hidden)}
+        require([entry := entry_file(folder, present)], present)
+        require(shards := shard_names(folder, entry), present)
+        stored = {name: header for shard in shards for name, header in read_headers(folder / shard).items()}
+        self._headers = {name.replace("midlayer.", "layers.0."): header for name, header in stored.items()}
+        if "embed_tokens.weight" in self._headers:
+            shapes["embed_tokens.weight"] = (self.config.vocabulary, self.config.hidden)
+        for name, shape in shapes.items():
+            header = self._headers.get(name)
+            if header is None or header.shape != shape or header.dtype not in DTYPES:
+                found = "missing" if header is None else f"{header.dtype} {list(header.shape)}"
+                raise MinispecError(f"the tensor {name} should be floats {list(shape)}, and is {found}")
+        for name in self._headers.keys() - shapes.keys():
+            if name.endswith((".weight", ".bias")) and not name.startswith("verifier_"):
+                raise MinispecError(f"config.json has no place for the tensor {name}")
+        self.token_ids = self._token_ids(settings["draft_vocab_size"])
+        self.parameters = sum(math.prod(shape) for name, shape in shapes.items() if name != "embed_tokens.weight")
+
+    def tensor(self, name: str) -> np.ndarray:
+        return self._headers[name].mapped()
+
+    def load(self, target: Transformer, int8: bool = False) -> Head:
+        ops, known = target.ops, self.token_ids < target.output.outputs  # any others are padding
+
+        def matrices(*names: str) -> list[Matrix]:
+            weights = [self.tensor(f"{name}.weight").astype(np.float32) for name in names]
+            biases = [self.tensor(f"{name}.bias") for name in names if f"{name}.bias" in self._headers]
+            whole = ops.pack(np.concatenate(weights), np.concatenate(biases) if biases else None, int8)
+            starts = np.cumsum([0, *map(len, weights)]).tolist()
+            return [whole] if len(names) == 1 else [whole.part(starts[i], len(each)) for i, each in enumerate(weights)]
+
+        own = "embed_tokens.weight" in self._headers
+        embedding = ops.pack(self.tensor("embed_tokens.weight")) if own else target.embedding
+        output = ops.pack(self.tensor("lm_head.weight")[known], int8=int8)
+        return assemble(
+            self.settings, ops, matrices, lambda name: ops.vector(self.tensor(name)), embedding, output, self.token_ids[known]
+        )
+
+    def _token_ids(self, count: int) -> np.ndarray:
+        """`d2t` holds what to add to each of the head's ids to get the target's."""
+        ids = np.arange(count)
+        if header := self._headers.get("d2t"):
+            with safe_open(header.file, "numpy") as file:
+                offsets = file.get_tensor("d2t") if header.dtype in ("I64", "I32") and header.shape == (count,) else None
+            ids = ids[:0] if offsets is None else ids + offsets
+        elif count != self.config.vocabulary:
+            raise MinispecError("the tensor d2t is missing, so the head's tokens can't be matched with the target's")
+        if len(np.unique(ids[(ids >= 0) & (ids < self.config.vocabulary)])) != count:
+            raise MinispecError(f"the tensor d2t doesn't lead to {count} different tokens of the target")
+        return ids
+
+
+def _in_speculators_terms(raw: Settings, target_layers: int) -> Settings:
+    kind = raw.get("speculators_model_type") or (raw.get("architectures") or ["unnamed"])[0]
+    if kind == "LlamaForCausalLMEagle3":  # SpecForge's, which numbers a hidden state by the layer that it leaves
+        leaving = (raw.get("eagle_config") or {}).get(LAYER_IDS) or []
+        raw = raw | {"transformer_layer_config": raw, LAYER_IDS: raw.get(LAYER_IDS) or [i + 1 for i in leaving]}
+    elif kind != "eagle3":
+        raise MinispecError(f"this is a head of the kind {kind!r}, and minispec runs only EAGLE-3 heads")
+    if raw.get("minispec_format_version", FORMAT_VERSION) > FORMAT_VERSION:
+        raise MinispecError("a newer minispec wrote this head; upgrade to open it")
+    usual_layers = [2, target_layers // 2, target_layers - 3]
+    size = raw.get("draft_vocab_size") or raw["transformer_layer_config"]["vocab_size"]
+    return raw | {LAYER_IDS: raw.get(LAYER_IDS) or usual_layers, "draft_vocab_size": size}
+
+
+def _require_fit(settings: Settings, config: Config, target: Checkpoint) -> None:
+    theirs = target.config
+    if (config.hidden, settings.get("target_hidden_size") or config.hidden) != (theirs.hidden, theirs.hidden):
+        cause = f"it is for a hidden size of {settings.get('target_hidden_size') or config.hidden}, not {theirs.hidden}"
+    elif config.vocabulary != theirs.vocabulary:
+        cause = f"it is for a vocabulary of {config.vocabulary} tokens, not {theirs.vocabulary}"
+    elif not all(type(layer) is int and 0 <= layer <= theirs.layers for layer in settings[LAYER_IDS]):
+        cause = f"it reads the layers {settings[LAYER_IDS]}, and the target has {theirs.layers}"
+    elif settings.get("minispec_target_fingerprint", fingerprint(target)) != fingerprint(target):
+        cause = "the weights differ"
+    else:
+        return
+    name = settings.get("speculators_config", {}).get("verifier", {}).get("name_or_path") or "another target"
+    raise MinispecError(f"this head was trained for {name}, and doesn't fit the target: {cause}")
+
+
+def fingerprint(target: Checkpoint) -> str:
+    """It tells apart targets of one shape, whatever their names and the type that they are stored in."""
+    rows = target.tensor(f"model.layers.{target.config.layers - 1}.mlp.down_proj.weight")[:4]
+    return hashlib.sha256(rows.astype(np.float32).astype(ml_dtypes.bfloat16).tobytes()).hexdigest()[:16]
+
+
+def new_settings(name: str, target: Checkpoint, draft_vocabulary: int) -> Settings:
+    """config.json for a head of ours. Its late hidden state is the last layer's output."""
+    config = target.config
+    return {
+        "architectures": ["Eagle3DraftModel"],
+        "speculators_model_type": "eagle3",
+        "minispec_format_version": FORMAT_VERSION,
+        "minispec_target_fingerprint": fingerprint(target),
+        "dtype": "bfloat16",
+        "draft_vocab_size": draft_vocabulary,
+        LAYER_IDS: sorted({min(2, config.layers // 4), config.layers // 2, config.layers}),
+        "fc_norm": True,
+        "norm_before_residual": True,
+        "speculators_config": {
+            "algorithm": "eagle3",
+            "default_proposal_method": "greedy",
+            "proposal_methods": [{"proposal_type": "greedy", "speculative_tokens": 3}],
+            "verifier": {"name_or_path": name, "architectures": []},
+        },
+        "transformer_layer_config": {
+            "model_type": "llama",
+            "vocab_size": config.vocabulary,
+            "hidden_size": config.hidden,
+            "intermediate_size": config.mlp,
+            "num_hidden_layers": 1,
+            "num_attention_heads": config.heads,
+            "num_key_value_heads": config.heads,
+            "head_dim": config.head_dim,
+            "max_position_embeddings": config.context,
+            "rms_norm_eps": config.eps,
+            "rope_parameters": {"rope_type": "default", "rope_theta": 100000.0},
+        },
+    }
+
+
+def layer_config(settings: Settings) -> Config:
+    return parse_config(settings["transformer_layer_config"] | {"architectures": None}, Path("config.json"))
+
+
+def fc_gain_names(settings: Settings) -> list[str]:
+    if settings.get("fc_norm"):
+        return [f"fc_norm.{i}.weight" for i in range(len(settings[LAYER_IDS]))]
+    return ["input_norm.weight"] if settings.get("norm_before_fc") else []
+
+
+def head_shapes(settings: Settings) -> dict[str, tuple[int, ...]]:
+    """Every tensor of a head but the two that it may leave to the target: the embedding and the output layer."""
+    config, gains = layer_config(settings), fc_gain_names(settings)
+    hidden, combined = config.hidden, config.hidden * len(settings[LAYER_IDS])
+    shapes = {name.removeprefix("model."): shape for name, shape in tensor_shapes(config).items()}
+    for name in "qkv":
+        name = f"layers.0.self_attn.{name}_proj.weight"
+        shapes[name] = (shapes[name][0], 2 * hidden)
+    shapes |= {"fc.weight": (hidden, combined), "layers.0.hidden_norm.weight": (hidden,)}
+    shapes |= {name: (combined // len(gains),) for name in gains}
+    return {name: shape for name, shape in shapes.items() if name not in ("embed_tokens.weight", "lm_head.weight")}
+
+
+def assemble(
+    settings: Settings,
+    ops: Ops,
+    matrices: Callable[..., list[Matrix]],
+    vector: Callable[[str], Array],
+    embedding: Matrix,
+    output: Matrix,
+    token_ids: np.ndarray,
+) -> Head:
+    """A head from its tensors' names. `matrices` is given together those that have the same inputs."""
+    config = layer_config(settings)
+
+    def layer(name: str) -> Layer:
+        return Layer(
+            vector(f"{name}.input_layernorm.weight"),
+            *matrices(*(f"{name}.self_attn.{part}_proj" for part in "qkv")),
+            *matrices(f"{name}.self_attn.o_proj"),
+            vector(f"{name}.post_attention_layernorm.weight"),
+            *matrices(f"{name}.mlp.gate_proj", f"{name}.mlp.up_proj"),
+            *matrices(f"{name}.mlp.down_proj"),
+            *(vector(f"{name}.self_attn.{part}_norm.weight") for part in "qk" if config.head_norm),
+        )
+
+    return Head(
+        config=config,
+        ops=ops,
+        embedding=embedding,
+        layers=[layer(f"layers.{i}") for i in range(config.layers)],
+        final_gain=vector("norm.weight"),
+        output=output,
+        target_layers=tuple(settings[LAYER_IDS]),
+        fc=matrices("fc")[0],
+        fc_gains=[vector(name) for name in fc_gain_names(settings)],
+        state_gain=vector("layers.0.hidden_norm.weight"),
+        token_ids=token_ids,
+        norm_before_residual=bool(settings.get("norm_before_residual")),
+        norm_output=bool(settings.get("norm_output")),
+    )
