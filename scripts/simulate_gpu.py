@@ -75,9 +75,10 @@ class SimulatedOps(Ops):
     def __init__(self, clock: Clock, step: float, row: float) -> None:
         super().__init__()
         self.xp, self._clock, self._step, self._row = ModuleType("simulated"), clock, step, row
+        self._graphs: set[tuple[int, int]] = set()
 
     def compile(self, forward: Forward) -> Forward:
-        clock, graphs = self._clock, set()
+        clock, graphs = self._clock, self._graphs
 
         def run(rows: Rows, cache: list[KV], n: int) -> Array:
             count = len(rows.tokens)

@@ -30,7 +30,11 @@ Json = Annotated[bool, Option("--json", help="Print JSON.")]
 @dataclass(frozen=True)
 class ModelFlags:
     pair: Annotated[
-        str, Option(metavar="|".join(PAIRS), help="SmolLM2 1.7B or 360M with 135M, or the bundled target with its draft or its head.")
+        str,
+        Option(
+            metavar="|".join(PAIRS),
+            help="SmolLM2 1.7B or 360M with 135M, or the bundled target with its draft or its head.",
+        ),
     ] = "default"
     target: Annotated[str | None, Option(metavar="MODEL", help="A Hugging Face name or a folder.")] = None
     draft: Annotated[str | None, Option(metavar="MODEL", help="Likewise. --target alone means no draft model.")] = None

@@ -63,7 +63,9 @@ def train_head(
                 write_whole(out / CURVE, _chart(training.curve))
     finally:
         signal.signal(signal.SIGINT, previous)
-    note(f'Try it: minispec bench --target "{pair.target_name}" --draft "{out}" --drafter model --drafter auto -k 1,2,3')
+    note(
+        f'Try it: minispec bench --target "{pair.target_name}" --draft "{out}" --drafter model --drafter auto -k 1,2,3'
+    )
 
 
 def _sources(pair: "Pair", prompts: Path | None, text: Path | None) -> "tuple[Source, Source]":
@@ -78,7 +80,9 @@ def _sources(pair: "Pair", prompts: Path | None, text: Path | None) -> "tuple[So
         if len(ids) < 2 * length:
             raise MinispecError(f"{text} is too short to train on: it has {len(ids)} tokens, and needs {2 * length}")
         parts = np.split(ids, [-max(length, len(ids) // 20)])
-        first, second = (Source(np.lib.stride_tricks.sliding_window_view(part, length), eos, None, length) for part in parts)
+        first, second = (
+            Source(np.lib.stride_tricks.sliding_window_view(part, length), eos, None, length) for part in parts
+        )
         return first, second
     turns = turns_of(lambda prompt: pair.encode(prompt, Options()), pair.tokenizer, eos) if pair.chat.source else None
     if prompts is None:  # a chat model plays the user too, and another starts from any one token

@@ -60,7 +60,7 @@ class Pool:
         self.idle = [caches for caches in self.idle if caches is not taken]
         if best.shared(prompt) > taken.shared(prompt):
             taken.target.copy_from(best.target, best.shared(prompt))
-        taken.prompt_length = len(prompt)
+        taken.prompt_length, taken.target.runner.new_prompt = len(prompt), True
         return taken
 
     def put_back(self, caches: Caches) -> None:

@@ -36,7 +36,10 @@ def names(pair: str, target: Name | None = None, draft: Name | None = None) -> t
     if pair in ("tiny", "head"):
         package = Path(__file__).parents[1]  # a wheel holds weights/ inside the package, a checkout beside it
         weights = package / "weights" if (package / "weights").is_dir() else package.parent / "weights"
-        target, usual_draft = str(weights / "tiny-target"), str(weights / ("tiny-head" if pair == "head" else "tiny-draft"))
+        target, usual_draft = (
+            str(weights / "tiny-target"),
+            str(weights / ("tiny-head" if pair == "head" else "tiny-draft")),
+        )
     else:
         size = "1.7B" if pair == "default" else "360M"
         target, usual_draft = f"HuggingFaceTB/SmolLM2-{size}-Instruct", "HuggingFaceTB/SmolLM2-135M-Instruct"

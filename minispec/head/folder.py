@@ -68,7 +68,13 @@ class HeadFolder:
         embedding = ops.pack(self.tensor("embed_tokens.weight")) if own else target.embedding
         output = ops.pack(self.tensor("lm_head.weight")[known], int8=int8)
         return assemble(
-            self.settings, ops, matrices, lambda name: ops.vector(self.tensor(name)), embedding, output, self.token_ids[known]
+            self.settings,
+            ops,
+            matrices,
+            lambda name: ops.vector(self.tensor(name)),
+            embedding,
+            output,
+            self.token_ids[known],
         )
 
     def _token_ids(self, count: int) -> np.ndarray:
@@ -76,7 +82,9 @@ class HeadFolder:
         ids = np.arange(count)
         if header := self._headers.get("d2t"):
             with safe_open(header.file, "numpy") as file:
-                offsets = file.get_tensor("d2t") if header.dtype in ("I64", "I32") and header.shape == (count,) else None
+                offsets = (
+                    file.get_tensor("d2t") if header.dtype in ("I64", "I32") and header.shape == (count,) else None
+                )
             ids = ids[:0] if offsets is None else ids + offsets
         elif count != self.config.vocabulary:
             raise MinispecError("the tensor d2t is missing, so the head's tokens can't be matched with the target's")

@@ -41,7 +41,9 @@ def first_weights(settings: Settings, target: Transformer, rng: np.random.Genera
 class Learner:
     """The embedding and the output layer are the target's, and aren't trained. Learners may share `weights`."""
 
-    def __init__(self, settings: Settings, target: Transformer, weights: dict[str, Array], token_ids: np.ndarray) -> None:
+    def __init__(
+        self, settings: Settings, target: Transformer, weights: dict[str, Array], token_ids: np.ndarray
+    ) -> None:
         self.target, self.xp, self.tape = target, target.ops.xp, Tape(target.ops)
         self.weights = {name: Tensor(self.tape, value) for name, value in weights.items()}
 

@@ -20,11 +20,56 @@ from minispec.text.tokenizer import Tokenizer
 LENGTH, LONGEST = 192, 1024  # tokens in a text, and in one with a long prompt
 ANSWER_TEMPERATURE = 0.7  # between greedy decoding and sampling, for the head must serve both
 LONGEST_QUESTION = 64
-OPENINGS = (
-    "What,What is,How,How do I,How many,Why,Who,When,Where,Which,Is,Can you,Could you,Please,I,I am,I need,My,We,You are,"
-    "The,A,In,If,Given,Here is,Suppose,Imagine,Write,Write a,Create,Give,List,Explain,Describe,Compare,Tell me,Help me,"
-    "Rewrite,Summarize,Translate,Find,Solve,Implement,Suggest,Read,Provide,Consider"
-).split(",")
+OPENINGS = [
+    "What",
+    "What is",
+    "How",
+    "How do I",
+    "How many",
+    "Why",
+    "Who",
+    "When",
+    "Where",
+    "Which",
+    "Is",
+    "Can you",
+    "Could you",
+    "Please",
+    "I",
+    "I am",
+    "I need",
+    "My",
+    "We",
+    "You are",
+    "The",
+    "A",
+    "In",
+    "If",
+    "Given",
+    "Here is",
+    "Suppose",
+    "Imagine",
+    "Write",
+    "Write a",
+    "Create",
+    "Give",
+    "List",
+    "Explain",
+    "Describe",
+    "Compare",
+    "Tell me",
+    "Help me",
+    "Rewrite",
+    "Summarize",
+    "Translate",
+    "Find",
+    "Solve",
+    "Implement",
+    "Suggest",
+    "Read",
+    "Provide",
+    "Consider",
+]
 
 
 class Text(NamedTuple):
@@ -155,7 +200,9 @@ def write(
         logits = model.ops.compile(model.forward)(rows._replace(hand_out=states.append), cache, count)
         normed = [model.ops.rms_norm(states[layer], 1, config.eps) for layer in layers]
         hidden_states[:, position] = on_host(model.ops.concatenate(normed))
-    return [Text(np.array(text, np.int32), hidden_states[i], counted[i]) for i, text in enumerate(texts)], on_host(usage)
+    return [Text(np.array(text, np.int32), hidden_states[i], counted[i]) for i, text in enumerate(texts)], on_host(
+        usage
+    )
 
 
 def on_host(array: Array) -> np.ndarray:

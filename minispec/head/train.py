@@ -65,21 +65,32 @@ class Training:
         write_whole(out / CONFIG, json.dumps(self.settings, indent=2).encode())
         self.stop = Event()  # once it is set, `run` saves the head and ends
 
-    def run(self, target: Transformer, source: Source, held_out: Source, minutes: float, workers: int) -> Iterator[Point]:
+    def run(
+        self, target: Transformer, source: Source, held_out: Source, minutes: float, workers: int
+    ) -> Iterator[Point]:
         """Save the head now and then, and say how good it is. Each worker is a thread that takes whole texts."""
         before = self.curve[-1] if self.curve else Point(0, 0, 0, [], [])
-        began, written, trained, rng = monotonic(), before.written, before.trained, np.random.default_rng(before.written)
+        began, written, trained, rng = (
+            monotonic(),
+            before.written,
+            before.trained,
+            np.random.default_rng(before.written),
+        )
         weights, usage = self._starting_point(target, rng)
         learners = [Learner(self.settings, target, weights, self._commonest(usage)) for _ in range(workers)]
         optimiser, layers, config = AdamW(weights), tuple(self.settings[LAYER_IDS]), target.config
-        count = int(np.clip(CACHE_BYTES // (8 * source.length * config.layers * config.kv_heads * config.head_dim), 4, 64))
+        count = int(
+            np.clip(CACHE_BYTES // (8 * source.length * config.layers * config.kv_heads * config.head_dim), 4, 64)
+        )
         texts: deque[Text] = deque(maxlen=max(workers * count, TEXT_BYTES // (6 * source.length * config.hidden)))
 
         def progress() -> float:
             return 1 if self.stop.is_set() else (monotonic() - began) / (60 * minutes)
 
         def batch(seed: np.random.Generator) -> tuple[list[Text], np.ndarray]:
-            return write(target, layers, source, count, seed, lambda: self.stop.is_set() or (progress() > 1 and any(texts)))
+            return write(
+                target, layers, source, count, seed, lambda: self.stop.is_set() or (progress() > 1 and any(texts))
+            )
 
         self._save(learners[0])
         tests, _ = write(target, layers, held_out, HELD_OUT, np.random.default_rng(2**40), self.stop.is_set)
@@ -100,7 +111,9 @@ class Training:
                 while not self.stop.is_set() and ((first and new) or (progress() < 1 and (new or progress() < until))):
                     chosen = [new.pop() if new else texts[rng.integers(len(texts))] for _ in learners]
                     gradients = list(pool.map(Learner.gradients, learners, chosen, rng.spawn(workers)))
-                    optimiser.step(gradients, RATE * max(1 - progress(), 0.01) * (0.5 if self._earlier else 1), pool.map)
+                    optimiser.step(
+                        gradients, RATE * max(1 - progress(), 0.01) * (0.5 if self._earlier else 1), pool.map
+                    )
                     trained += workers * source.length
 
                 if tests and (progress() >= min(1, last_point + 1 / POINTS)):
@@ -110,7 +123,9 @@ class Training:
                     yield self.curve[-1]
         self._save(learners[0])
 
-    def _starting_point(self, target: Transformer, rng: np.random.Generator) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    def _starting_point(
+        self, target: Transformer, rng: np.random.Generator
+    ) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """The weights, and how much each token has been used. A token with a low id is a common one."""
         usage = 1e3 / (100 + np.arange(target.output.outputs))
         if self._earlier is None:
@@ -125,7 +140,9 @@ class Training:
 
     def _save(self, learner: Learner) -> None:
         head, vocabulary = learner.head, self._files.config.vocabulary
-        arrays = {name: weight.value for name, weight in learner.weights.items()} | {"lm_head.weight": head.output.weight}
+        arrays = {name: weight.value for name, weight in learner.weights.items()} | {
+            "lm_head.weight": head.output.weight
+        }
         tensors = {name: on_host(array).astype(ml_dtypes.bfloat16, order="C") for name, array in arrays.items()}
         if len(head.token_ids) < vocabulary:
             tensors["d2t"] = (head.token_ids - np.arange(len(head.token_ids))).astype(np.int64)

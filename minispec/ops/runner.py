@@ -29,6 +29,7 @@ class Runner:
     def __init__(self, model: Model) -> None:
         self.model = model
         self.passes = 0  # made so far
+        self.new_prompt = False  # whether the next pass is a request's first
         self.hidden_layers: tuple[int, ...] = ()  # those whose hidden states have been asked for
         self.hidden: Array = None  # [slots, len(hidden_layers)·hidden]
         self._ops: Ops = model.ops.backend  # runs the passes, and so lays out the cache
@@ -63,7 +64,8 @@ class Runner:
         if self._layers_kept_by(model):
             self.hidden[start:end] = outputs.pop()
         # Looking would make every step wait for a GPU, so there only a pass that reads a prompt is checked.
-        look = isinstance(outputs[0], np.ndarray) or start == 0 or end - start > n + 1
+        look = isinstance(outputs[0], np.ndarray) or self.new_prompt or start == 0 or end - start > n + 1
+        self.new_prompt = False
         if look and not bool(np.isfinite(outputs[0][:, 0]).all()):
             raise MinispecError("the model gave NaN or infinite logits: its weights are damaged, or an edit overflows")
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
