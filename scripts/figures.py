@@ -173,7 +173,7 @@ def commands(pair: Pair, models: ModelFlags, repeats: int, chosen: Sequence[str]
 
     timed(AUTO, 128)  # not counted: it compiles the kernels, and fills the system's file cache
     drafters = ["none", FIXED_K, AUTO] if FIXED_K in chosen and pair.draft_name else ["none", AUTO]
-    stored = sum(checkpoint.bytes for checkpoint in (pair.target_checkpoint, pair.draft_checkpoint) if checkpoint)
+    stored = sum(files.checkpoint.bytes for files in (pair.target_files, pair.draft_files) if files)
     runs = []
     for _ in range(repeats):
         runs += [timed(drafter, tokens) for tokens in (16, 128) for drafter in drafters]

@@ -65,7 +65,7 @@ def drafter_cases(vocabulary: int, width: int = 0, on_transformers: bool = False
     samplings = [PLAIN, Sampling(1.0, top_k=2), Sampling(0.6), Sampling(1.5, top_p=0.7), Sampling(0.0)]
     shapes = [(k, 1, sampling) for k in (1, 1, 2) for sampling in samplings]
     shapes += [(1, 2, PLAIN), (1, 2, samplings[1]), (3, 1, PLAIN), (5, 1, samplings[1]), (2, 2, samplings[1])]
-    shapes += [(1, 3, samplings[1]), (0, 1, PLAIN)]
+    shapes += [(1, 3, samplings[1]), (2, 1, Sampling(0.2)), (2, 1, Sampling(3.0, min_p=0.5)), (0, 1, PLAIN)]
     used, width, cases = min(vocabulary, MOST_TOKENS), max(vocabulary, width), []
     most_texts = MOST_TEXTS_ON_TRANSFORMERS if on_transformers else MOST_TEXTS
     for seed, (k, rounds, sampling) in enumerate(shapes):

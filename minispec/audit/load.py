@@ -4,16 +4,19 @@ import inspect
 import random
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
 import numpy as np
 
 from minispec.audit.cases import Case, drafter_cases
-from minispec.audit.guard import proposal
+from minispec.audit.guard import called
 from minispec.audit.verdict import Mistake, Raised, Stuck
 from minispec.audit.watchdog import time_limited
 from minispec.common.errors import MinispecError
+from minispec.engine.api import Engine
+from minispec.engine.checked import proposal
 from minispec.engine.methods import Spec, find_drafter, make_drafter, name_of, wants
 from minispec.model.cache import Reader
 from minispec.model.self_draft import SelfDraft, rounded_copy
@@ -34,12 +37,12 @@ class Maker:
 
         def new() -> Any:
             drafter = self.make(case)
-            if copy := _copier(drafter):  # a ready-made drafter is the same object every time
+            if copy := copier(drafter):  # a ready-made drafter is the same object every time
                 drafter = copy()
             prepare(drafter)
             return drafter
 
-        return _copier(new()) or new
+        return copier(new()) or new
 
     def own_vocabulary(self) -> int | None:
         """A drafter that isn't told the vocabulary shows its own by the width of its q."""
@@ -47,7 +50,7 @@ class Maker:
             return None
         for case in drafter_cases(2):
             try:
-                _, q = proposal(self.fresh(case)(), case.text, case.k, Chance(0))
+                _, q = called(proposal, self.fresh(case)(), case.text, case.k, Chance(0))
             except Stuck:
                 raise
             except Mistake:  # the audit proper meets it again, and reports it
@@ -56,8 +59,16 @@ class Maker:
                 return int(q.shape[1])
         return None
 
-    def make(self, case: Case, target: Reader | None = None) -> Any:
-        """A self-draft works in the KV cache of `target`, if that is given."""
+    def makes_trees(self, engine: Engine) -> bool:
+        """A class says so itself, and what a function returns has to be seen."""
+        constructor = find_drafter(self._spec)
+        if isinstance(constructor, type):
+            return hasattr(constructor, "propose_tree")
+        with suppress(MinispecError), engine.start(engine.request([0], drafter=self._spec)) as generation:
+            return generation.loop.proposes_trees
+        return False  # it doesn't suit this pair, or has a mistake that the small cases will report
+
+    def make(self, case: Case) -> Any:
         offered: dict[str, Callable[[], Any]] = {
             "draft": lambda: case.draft,
             "self_draft": lambda: case.draft,
@@ -70,7 +81,7 @@ class Maker:
             offered |= {
                 "target": lambda: Reader(model),
                 "draft": lambda: Reader(draft),
-                "self_draft": lambda: SelfDraft(target or Reader(model), rounded_copy(model)),
+                "self_draft": lambda: SelfDraft(Reader(model), rounded_copy(model)),
             }
         try:
             return time_limited(make_drafter, self._spec, offered)
@@ -78,7 +89,7 @@ class Maker:
             raise Raised(str(error).removeprefix(f"{name_of(self._spec)} ")) from error.__cause__
 
 
-def _copier(drafter: Any) -> NewDrafter | None:
+def copier(drafter: Any) -> NewDrafter | None:
     """Copying is quicker than making. None if a copy would fail, or would share variables with the original."""
     if not inspect.ismethod(drafter.propose):
         return None

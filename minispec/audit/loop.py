@@ -9,7 +9,6 @@ from typing import Any
 
 from minispec.audit.cases import Case, drafter_cases, rule_cases
 from minispec.audit.load import Maker, NewDrafter
-from minispec.audit.shared_cache import spoilt_cache
 from minispec.audit.spot_check import spot_check
 from minispec.audit.tails import REALISTIC, STEEP, WALKABLE, drafter_tails, rule_tails
 from minispec.audit.verdict import Counterexample, Mistake, Raised, Stuck, Verdict
@@ -48,12 +47,7 @@ def audit_drafter(subject: str, rule: Rule, maker: Maker) -> Verdict:
                 raise
         return attempt(width, on_transformers=True)  # a table is quicker, but this drafter may want more than `score`
 
-    verdict = _padding_if_needed(attempt)
-    if verdict.lossless and "self_draft" in maker.wants:
-        if fault := spoilt_cache(rule, maker):
-            return replace(verdict, lossless=False, evidence="a shared KV cache", error=None, notes=[fault])
-        return replace(verdict, evidence=f"{verdict.evidence}, and a shared KV cache")
-    return verdict
+    return _padding_if_needed(attempt)
 
 
 def _padding_if_needed(attempt: Callable[[int], Verdict]) -> Verdict:

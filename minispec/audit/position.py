@@ -19,6 +19,7 @@ from minispec.auto.planner import Planner, Request
 from minispec.auto.timings import MOST_ROWS
 from minispec.auto.tree import Tree
 from minispec.decode import plain
+from minispec.engine.api import Engine
 from minispec.model.cache import Reader
 from minispec.model.self_draft import SelfDraft, rounded_copy
 from minispec.model.transformer import Transformer
@@ -99,6 +100,14 @@ def _compare_with_plain(guesser: str, seed: int) -> tuple[Counter[str], str]:
     if not (cache_is_right and np.allclose(target.score(text), Reader(model).score(text), atol=1e-3)):
         return checked.guesses, "the target's KV cache came to hold something other than the text"
     return checked.guesses, ""
+
+
+def eager_to_guess(engine: Engine) -> Engine:
+    """The engine, told that guesses cost next to nothing."""
+    rows = 1 + np.arange(MOST_ROWS) / 20
+    engine.auto.timings = GivenTimings({"target": rows.tolist(), "draft": (0.02 * rows).tolist(), "self": [np.inf]})
+    engine.auto.timings.sizes["draft"] = 0.02 if engine.pair.draft_name else np.inf
+    return engine
 
 
 @cache

@@ -4,20 +4,30 @@ import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from dataclasses import replace
+from functools import cache
 
+from minispec.audit.guard import guarded
 from minispec.audit.load import Maker
 from minispec.audit.loop import Rule, audit_drafter, audit_rule
-from minispec.audit.position import audit_auto, audit_plain
+from minispec.audit.position import audit_auto, audit_plain, eager_to_guess
+from minispec.audit.real_rounds import SETTINGS, check_drafter, check_trees, sample_rounds
+from minispec.audit.rule_output import check_rule
 from minispec.audit.verdict import Mistake, Verdict
+from minispec.audit.walk import watching_randomness
 from minispec.audit.watchdog import time_limited, watchdog
 from minispec.common.errors import MinispecError
+from minispec.engine.api import Engine
+from minispec.engine.checked import CheckedRule
 from minispec.engine.methods import AUTO, DRAFTERS, PLAIN, RULES, TOKEN_RULE, Spec, find_rule, name_of, takes_k
+from minispec.engine.pair import Pair, names
 
-BY_POSITION = {PLAIN: audit_plain, AUTO: audit_auto}
 
+def audit(verifier: Spec = None, drafter: Spec = None, pair: Pair | None = None) -> list[Verdict]:
+    """Audit what is given, each a built-in name, `module:name` or the object. With neither, all that is built in.
 
-def audit(verifier: Spec = None, drafter: Spec = None) -> list[Verdict]:
-    """Audit what is given, each a built-in name, `module:name` or the object. With neither, all that is built in."""
+    The real rounds are those of `pair`, which must be on the CPU. By default it is the tiny pair.
+    """
     for flag, spec, known in [("--verifier", verifier, list(RULES)), ("--drafter", drafter, list(DRAFTERS))]:
         if isinstance(spec, str) and spec not in known and ":" not in spec:
             raise MinispecError(f"{flag} must be one of {', '.join(known)}, or module:name, not {spec!r}")
@@ -26,6 +36,7 @@ def audit(verifier: Spec = None, drafter: Spec = None) -> list[Verdict]:
     everything = verifier is None and drafter is None
     rule_specs = list(RULES) if everything else [TOKEN_RULE if verifier is None else verifier]
     drafter_specs = list(DRAFTERS) if everything else [] if drafter is None else [drafter]
+    pair = pair or _tiny_pair()
 
     with _quiet(), watchdog():
         rules: dict[str, Rule] = {}
@@ -34,24 +45,65 @@ def audit(verifier: Spec = None, drafter: Spec = None) -> list[Verdict]:
                 rules[name_of(spec)] = time_limited(find_rule, spec)
         verdicts = []
         if everything or verifier is not None:
-            verdicts += [_audit_rule(name, rule) for name, rule in rules.items()]
-        return verdicts + [verdict for spec in drafter_specs for verdict in _audit_drafter(spec, rules)]
+            verdicts += [_audit_rule(name, rule, pair) for name, rule in rules.items()]
+        return verdicts + [verdict for spec in drafter_specs for verdict in _audit_drafter(spec, rules, pair)]
 
 
-def _audit_rule(name: str, rule: Rule) -> Verdict:
+@cache
+def _tiny_pair() -> Pair:
+    return Pair(*names("tiny"), "numpy")
+
+
+def _audit_rule(name: str, rule: Rule, pair: Pair) -> Verdict:
     with _naming(name):
-        return audit_rule(f"rule {name}", rule)
+        verdict = audit_rule(f"rule {name}", rule)
+        if not verdict.lossless:
+            return verdict
+        with watching_randomness():
+            found = check_rule(CheckedRule(rule, guarded), sample_rounds(pair))
+        return _with_real_rounds(verdict, "positions", *found)
 
 
-def _audit_drafter(spec: Spec, rules: dict[str, Rule]) -> Iterator[Verdict]:
-    name = name_of(spec)
+def _audit_drafter(spec: Spec, rules: dict[str, Rule], pair: Pair) -> Iterator[Verdict]:
+    name, engine = name_of(spec), Engine(pair)
     if not takes_k(spec):
         with _naming(f"--drafter {name}"):
-            yield BY_POSITION[name]()
+            verdict = audit_plain() if spec == PLAIN else audit_auto()
+            if spec == AUTO and verdict.lossless:
+                verdict = _with_real_rounds(verdict, "guesses", *check_trees(eager_to_guess(engine), spec))
+            yield verdict
         return
+    real: tuple[int, str] | None = None  # what the real rounds show is the same under every rule
     for rule_name, rule in rules.items():
         with _naming(name, rule_name):
-            yield audit_drafter(f"drafter {name}, rule {rule_name}", rule, Maker(spec))
+            maker = Maker(spec)
+            if maker.makes_trees(engine):
+                yield _by_real_rounds_alone(f"drafter {name}", "It proposes trees", *check_trees(engine, spec))
+                return
+            subject = f"drafter {name}, rule {rule_name}"
+            if "hidden_states" in maker.wants or (pair.has_head and "draft" in maker.wants):
+                real = real or check_drafter(engine, spec)
+                yield _by_real_rounds_alone(subject, "It reads a real target's hidden states", *real)
+                continue
+            verdict = audit_drafter(subject, rule, maker)
+            if verdict.lossless and maker.own_vocabulary() in (None, pair.vocabulary):
+                real = real or check_drafter(engine, spec)
+                verdict = _with_real_rounds(verdict, "guesses", *real)
+            yield verdict
+
+
+def _with_real_rounds(verdict: Verdict, what: str, count: int, fault: str) -> Verdict:
+    if fault:
+        return replace(verdict, lossless=False, evidence="real rounds", error=None, notes=[fault])
+    real = f"{count:,} {what} of real rounds in {len(SETTINGS)} settings"
+    return replace(verdict, evidence=f"{verdict.evidence}; {real}" if verdict.evidence else real)
+
+
+def _by_real_rounds_alone(subject: str, why: str, count: int, fault: str) -> Verdict:
+    if not count and not fault:
+        raise Mistake("never made a guess in real rounds, so nothing was checked")
+    verdict = Verdict(subject, True, "", notes=[f"{why}, so the small cases don't apply."])
+    return _with_real_rounds(verdict, "guesses", count, fault)
 
 
 @contextmanager

@@ -22,7 +22,7 @@ SAMPLES = 32
 FEWEST, SECONDS = 8, 1.5  # slow code gets fewer samples, once a case has taken this much CPU time
 
 
-class _Recorder(Chance):
+class Recorder(Chance):
     """A real chance that notes which branch it takes, and how likely that branch is."""
 
     def __init__(self, seed: int) -> None:
@@ -44,11 +44,11 @@ class _Recorder(Chance):
 
 def spot_check(case: Case, run: Run) -> Outcome:
     """The case has one round, and its target's p depends only on the position."""
-    drawn: list[tuple[list[Round] | Mistake, _Recorder]] = []
+    drawn: list[tuple[list[Round] | Mistake, Recorder]] = []
     start = thread_time()
     with watching_randomness():
         while len(drawn) < FEWEST or (len(drawn) < SAMPLES and thread_time() - start < SECONDS):
-            chance = _Recorder(seed=len(drawn))
+            chance = Recorder(seed=len(drawn))
             drawn.append((run(chance), chance))
     outcome = replace(outcome_of((rounds, 1 / len(drawn)) for rounds, _ in drawn), samples=len(drawn))
     different = {tuple(chance.answers): (rounds, chance.probability) for rounds, chance in drawn}

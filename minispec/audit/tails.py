@@ -17,7 +17,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from minispec.audit.cases import PLAIN, Case, padded
-from minispec.audit.guard import CheckedDrafter
+from minispec.audit.guard import GuardedDrafter
 from minispec.audit.load import Maker, NewDrafter
 from minispec.audit.scripted import Table, constant, random_transformer
 from minispec.audit.verdict import Stuck
@@ -111,14 +111,14 @@ def _warm_up(case: Case, rounds: int, text: list[int], drafter: Any) -> None:
     def ending_in_zero(p: Probs, q: Probs, guesses: list[int], chance: Chance) -> list[int]:
         return [*verify(p, q, guesses, chance)[:-1], 0]
 
-    checked = CheckedDrafter(drafter, case.target.vocabulary)
+    checked = GuardedDrafter(drafter, case.target.vocabulary)
     loop = speculative(case.primed_target(), checked, case.text[:-1], PLAIN, Chance(0), case.k, ending_in_zero)
     text[:] = case.text + [token for round_ in islice(loop, 1, 1 + rounds) for token in round_.tokens]
 
 
 def _first_q(new_drafter: NewDrafter, text: list[int], k: int, otherwise: Probs) -> Probs:
     for seed in range(4):  # a drafter may leave it to chance whether it guesses
-        guesses, q = CheckedDrafter(new_drafter(), len(otherwise)).propose(text, k, Chance(seed))
+        guesses, q = GuardedDrafter(new_drafter(), len(otherwise)).propose(text, k, Chance(seed))
         if guesses:
             return q[0] / q[0].sum()
     return otherwise

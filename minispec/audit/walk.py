@@ -22,11 +22,12 @@ from minispec.audit.exact import (
     summed,
     target_distribution,
 )
-from minispec.audit.guard import CheckedDrafter, CheckedRule
+from minispec.audit.guard import GuardedDrafter, guarded
 from minispec.audit.load import NewDrafter
 from minispec.audit.scripted import Text
 from minispec.audit.verdict import Counterexample, Mistake, Stuck
 from minispec.decode import Round, speculative
+from minispec.engine.checked import CheckedRule
 from minispec.sampling import Chance, Probs
 
 TOLERANCE = 1e-6  # above float32's rounding, and thousands of times below the bias of 1.02·p/q
@@ -52,11 +53,11 @@ class Outcome:
 
 
 def runner(case: Case, rule: Callable[..., Any], new_drafter: NewDrafter) -> Run:
-    target, checked_rule = case.primed_target(), CheckedRule(rule)
+    target, checked_rule = case.primed_target(), CheckedRule(rule, guarded)
 
     def run(chance: Chance) -> list[Round] | Mistake:
         try:
-            drafter = CheckedDrafter(new_drafter(), target.vocabulary)
+            drafter = GuardedDrafter(new_drafter(), target.vocabulary)
             loop = speculative(target, drafter, case.text[:-1], case.sampling, chance, case.k, checked_rule)
             return list(islice(loop, 1, 1 + case.rounds))
         except Stuck:

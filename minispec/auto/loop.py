@@ -8,7 +8,7 @@ clever, hostile or led by the clock, can change the text.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from time import perf_counter
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
@@ -75,25 +75,3 @@ def _check(target: Reader, tree: Tree, length: int, sampling: Sampling, seed: in
     guesses = tokens[:-1] + list(tree.children(path[-1]))[:1]
     kept = logits[: len(path)] if path[-1] < len(path) else np.stack([logits[row] for row in path])
     return TreeRound(tokens, guesses, logits=kept, tree=tree, path=path, tree_logits=logits)
-
-
-@dataclass(frozen=True)
-class TreeGuesser:
-    """For `coupled`: a user's drafter, with `propose_tree(text, k) -> paths` and maybe `observe(round)`."""
-
-    drafter: Any
-    k: int  # the longest path
-    name: str  # the source of its guesses, in the statistics
-
-    def plan(self, text: list[int], depth: int) -> Tree:
-        k = min(self.k, depth)
-        tree = Tree(text[-1:], reason="none_found" if k else "no_room")
-        for path in self.drafter.propose_tree(list(text), k) if k else []:
-            row = 0
-            for token in map(int, path[:k]):  # paths that begin alike share their rows
-                row = tree.children(row).get(token) or tree.add(token, row, self.name)
-        return tree
-
-    def observe(self, round_: TreeRound, seconds: float) -> None:
-        if hasattr(self.drafter, "observe"):
-            self.drafter.observe(round_)

@@ -6,8 +6,9 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from minispec.cli.terminal import printable
+from minispec.cli.terminal import note, printable
 from minispec.engine.methods import DRAFTERS, RULES
+from minispec.engine.options import PAIRS
 
 
 def audit(
@@ -23,18 +24,25 @@ def audit(
         Option(
             metavar="NAME|module:name",
             help=f"{', '.join(DRAFTERS)}, or your own object or class with propose(self, text, k, chance). "
-            "Its constructor may ask for draft, target, self_draft, sampling, vocabulary and xp.",
+            "Its constructor may ask for draft, target, self_draft, hidden_states, sampling, vocabulary and xp.",
         ),
     ] = None,
+    pair: Annotated[str, Option(metavar="|".join(PAIRS), help="The models of the real rounds.")] = "tiny",
+    target: Annotated[str | None, Option(metavar="MODEL", help="A Hugging Face name or a folder.")] = None,
+    draft: Annotated[str | None, Option(metavar="MODEL", help="Likewise: a draft model or a head.")] = None,
 ) -> None:
     """Prove a rule or a drafter lossless, or find a counterexample.
 
-    It is tried on small cases, and then on long-tailed ones of up to 32,000 tokens. With no option, audit all that is
-    built in. The exit status is 0 for lossless, 1 for lossy, and 2 for a mistake or a drafter that never guessed.
+    It is tried on small cases, on long-tailed ones of up to 32,000 tokens, and on real rounds. With no option, audit
+    all that is built in. The exit status is 0 for lossless, 1 for lossy, and 2 for a mistake or a drafter that never
+    guessed.
     """
     from minispec.audit import run, wording
+    from minispec.engine.pair import Pair, names
 
-    verdicts = run.audit(verifier, drafter)
+    bundled = target is None and pair in ("tiny", "head")  # too small to be worth compiling kernels for
+    models = Pair(*names(pair, target, draft), "numpy" if bundled else "cpu", notify=note)
+    verdicts = run.audit(verifier, drafter, models)
     try:
         print(printable(wording.worded(verdicts)), flush=True)
     except BrokenPipeError:  # the exit status still carries the verdict, if Python's last flush doesn't fail too

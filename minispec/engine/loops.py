@@ -6,12 +6,13 @@ from functools import cached_property, partial
 from typing import Any
 
 from minispec.auto import planner
-from minispec.auto.loop import TreeRound
+from minispec.auto.loop import TreeRound, coupled
 from minispec.auto.setup import Auto, Drafts
+from minispec.common.errors import MinispecError
 from minispec.decode import Round, plain, speculative
 from minispec.draft import Drafter, Model
 from minispec.engine.caches import Caches
-from minispec.engine.checked import CheckedChance, CheckedDrafter, CheckedRule
+from minispec.engine.checked import Blame, CheckedDrafter, CheckedRule, TreeGuesser
 from minispec.engine.methods import AUTO, FIXED_K, PLAIN, RULES, TOKEN_RULE, built_in, find_rule, make_drafter, name_of
 from minispec.engine.options import drafter_of, k_of
 from minispec.engine.pair import Pair
@@ -37,6 +38,7 @@ class Loop:
     seed: int
     chosen_draft: Transformer | Model | None  # in place of the pair's
     stopwatch: Stopwatch | None  # if the passes are to be timed
+    proposes_trees = False  # whether the drafter is a user's that does
 
     def rounds(self) -> Iterator[Round]:
         """Load whatever the options need, and give their loop, not yet started."""
@@ -48,10 +50,14 @@ class Loop:
         return self._auto() if method == AUTO else self._fixed_k()
 
     def _fixed_k(self) -> Iterator[Round]:
-        request, drafter, rule = self.request, self._drafter(), self._rule()
-        has_own_code = isinstance(drafter, CheckedDrafter) or isinstance(rule, CheckedRule)
-        chance = CheckedChance(self.seed) if has_own_code else Chance(self.seed)
-        return speculative(self.target, drafter, request.tokens, request.sampling, chance, k_of(request.options), rule)
+        request, drafter, k = self.request, self._drafter(), k_of(self.request.options)
+        if isinstance(drafter, CheckedDrafter) and hasattr(drafter.drafter, "propose_tree"):
+            name, self.proposes_trees = name_of(request.options.drafter), True
+            if request.options.verifier is not None:
+                raise MinispecError(f"--verifier doesn't apply to {name}: a tree is checked by coupled sampling")
+            guesser = TreeGuesser(drafter, k, name)
+            return coupled(self.target, guesser, request.tokens, request.sampling, self.seed, request.end)
+        return speculative(self.target, drafter, request.tokens, request.sampling, Chance(self.seed), k, self._rule())
 
     def _auto(self) -> Iterator[Round]:
         pair, request = self.pair, self.request
@@ -77,12 +83,14 @@ class Loop:
             "xp": lambda: pair.ops.xp,
         }
         drafter = make_drafter(spec, offered)
-        return drafter if built_in(spec) else CheckedDrafter(name_of(spec), drafter, pair.vocabulary, pair.ops.xp)
+        return (
+            drafter if built_in(spec) else CheckedDrafter(drafter, Blame(name_of(spec)), pair.vocabulary, pair.ops.xp)
+        )
 
     def _rule(self) -> Verifier:
         spec = self.request.options.verifier or TOKEN_RULE
         rule = find_rule(spec)
-        return rule if isinstance(spec, str) and spec in RULES else CheckedRule(name_of(spec), rule)
+        return rule if isinstance(spec, str) and spec in RULES else CheckedRule(rule, Blame(name_of(spec)))
 
     # The models, as the loops and drafters get them.
 

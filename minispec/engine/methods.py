@@ -83,7 +83,7 @@ def find_drafter(spec: Spec) -> Callable[..., Any]:
         raise MinispecError(f"--drafter {spec} has a loop of its own, and no drafter to make")
     row = built_in(spec)
     found = load(row.code if row and row.code else spec) if isinstance(spec, str) else spec
-    if hasattr(found, "propose") and not isinstance(found, type):
+    if _proposes(found) and not isinstance(found, type):
         return lambda: found
     try:
         parameters = inspect.signature(found).parameters
@@ -122,9 +122,13 @@ def make_drafter(spec: Spec, offered: Mapping[str, Callable[[], Any]]) -> "Draft
             raise MinispecError(f"{name_of(spec)} needs `{name}` to be made; here there is only {', '.join(offered)}")
     with blamed_on(name_of(spec)):
         drafter: Drafter = constructor(**arguments)
-    if not callable(getattr(drafter, "propose", None)):
+    if not _proposes(drafter):
         raise MinispecError(f"{name_of(spec)} has no method propose(self, text, k, chance)")
     return drafter
+
+
+def _proposes(drafter: Any) -> bool:
+    return any(callable(getattr(drafter, method, None)) for method in ("propose", "propose_tree"))
 
 
 def _required(parameter: inspect.Parameter) -> bool:

@@ -3,6 +3,8 @@
 import importlib
 import inspect
 import os
+import pkgutil
+import runpy
 import sys
 import sysconfig
 import traceback
@@ -11,7 +13,7 @@ from contextlib import contextmanager
 from functools import cache
 from operator import attrgetter
 from pathlib import Path
-from types import ModuleType
+from types import SimpleNamespace
 from typing import Any
 
 from minispec.common.errors import MinispecError
@@ -34,25 +36,22 @@ def load(spec: str) -> Any:
         raise MinispecError(f"{name} defines no `{attribute}`; check the name after the colon") from None
 
 
-def _import(name: str) -> ModuleType:
+def _import(name: str) -> object:
     if name.startswith("minispec."):
-        return importlib.import_module(name)
+        return pkgutil.resolve_name(f"{name}:")
     path = Path(name if name.endswith(".py") else f"{name}.py").absolute()
     if str(path.parent) not in sys.path:  # the `minispec` script, unlike `python -m`, leaves the current folder out
         sys.path.insert(0, str(path.parent))
     if path.is_file():
         return _run(path, path.read_bytes())
     importlib.invalidate_caches()
-    return importlib.import_module(name)
+    return pkgutil.resolve_name(f"{name}:")
 
 
 @cache  # a file runs once, and again when it has been edited
-def _run(path: Path, code: bytes) -> ModuleType:
+def _run(path: Path, code: bytes) -> object:
     # Under a name of its own, as the file may be called token.py or copy.py, which Python has loaded already.
-    module = sys.modules[f"own_{path.stem}"] = ModuleType(f"own_{path.stem}")
-    module.__file__ = str(path)
-    exec(compile(code, path, "exec"), vars(module))
-    return module
+    return SimpleNamespace(**runpy.run_path(str(path), run_name=f"own_{path.stem}"))
 
 
 @contextmanager
@@ -68,11 +67,14 @@ def blamed_on(name: str) -> Iterator[None]:
 
 def described(error: BaseException) -> str:
     """An exception, and the last line of the user's own code that it came through."""
+    return " ".join(f"{type(error).__name__}: {error}".split()).removesuffix(":") + last_line(error)
+
+
+def last_line(error: BaseException) -> str:
     folders = (Path(__file__).parents[1], sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
     ours = (*(f"{folder}{os.sep}" for folder in folders), "<frozen", "<string>")
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(ours)]
-    place = _place(frames[-1].filename, frames[-1].lineno) if frames else ""
-    return " ".join(f"{type(error).__name__}: {error}".split()).removesuffix(":") + place
+    return _place(frames[-1].filename, frames[-1].lineno) if frames else ""
 
 
 def place_of(function: Any) -> str:

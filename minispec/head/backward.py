@@ -4,7 +4,7 @@ Training runs `Head.forward` itself, on these operations. Each computes its resu
 a function that turns the gradient of its result (`dy`) into those of its inputs. `backward` calls the notes in reverse.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -90,9 +90,9 @@ class Tape(Ops):
 
         return self.note(unit * gain.value, [x, gain], derivative)
 
-    def concatenate(self, parts: list[Tensor]) -> Tensor:
+    def concatenate(self, parts: Sequence[Tensor]) -> Tensor:
         joined = self.xp.concatenate([part.value for part in parts], axis=1)
-        return self.note(joined, parts, lambda dy: self.xp.split(dy, len(parts), axis=1))
+        return self.note(joined, list(parts), lambda dy: self.xp.split(dy, len(parts), axis=1))
 
     def silu(self, x: Tensor) -> Tensor:
         sigmoid = 0.5 + 0.5 * self.xp.tanh(0.5 * x.value)

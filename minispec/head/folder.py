@@ -200,15 +200,12 @@ def assemble(
     config = layer_config(settings)
 
     def layer(name: str) -> Layer:
-        return Layer(
-            vector(f"{name}.input_layernorm.weight"),
-            *matrices(*(f"{name}.self_attn.{part}_proj" for part in "qkv")),
-            *matrices(f"{name}.self_attn.o_proj"),
-            vector(f"{name}.post_attention_layernorm.weight"),
-            *matrices(f"{name}.mlp.gate_proj", f"{name}.mlp.up_proj"),
-            *matrices(f"{name}.mlp.down_proj"),
-            *(vector(f"{name}.self_attn.{part}_norm.weight") for part in "qk" if config.head_norm),
-        )
+        q, k, v = matrices(*(f"{name}.self_attn.{part}_proj" for part in "qkv"))
+        gate, up = matrices(f"{name}.mlp.gate_proj", f"{name}.mlp.up_proj")
+        (out,), (down,) = matrices(f"{name}.self_attn.o_proj"), matrices(f"{name}.mlp.down_proj")
+        gains = [vector(f"{name}.{norm}.weight") for norm in ("input_layernorm", "post_attention_layernorm")]
+        head_gains = [vector(f"{name}.self_attn.{part}_norm.weight") for part in "qk" if config.head_norm]
+        return Layer(gains[0], q, k, v, out, gains[1], gate, up, down, *head_gains)
 
     return Head(
         config=config,

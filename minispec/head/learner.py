@@ -1,7 +1,8 @@
-"""A head as it learns: its first weights, the loss over three unrolled steps, and AdamW."""
+"""A head as it learns: its first weights, the loss over three unrolled steps, and the optimiser."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,11 @@ from minispec.sampling import softmax
 
 DEPTHS = 3  # the guesses of a round that training unrolls
 DEPTH_WEIGHT = 0.8  # each counts this much as the one before, for it matters only if that one was accepted
-BETAS = (0.9, 0.98)
-WEIGHT_DECAY = 0.05
+UNROLLED = 0.25  # the share of the texts that are; the others teach the first guess alone, at a third of the cost
+MOMENTUM = 0.85
+WEIGHT_DECAY = 0.1
 LONGEST_GAP = 1000  # positions
-WARM_UP = 20  # steps
+WARM_UP = 5  # steps
 
 
 def first_weights(settings: Settings, target: Transformer, rng: np.random.Generator) -> dict[str, np.ndarray]:
@@ -33,6 +35,7 @@ def first_weights(settings: Settings, target: Transformer, rng: np.random.Genera
         else:
             weights[name] = 0.8 * shape[1] ** -0.5 * rng.standard_normal(shape, np.float32)
     # A row's own token reaches it only through attention. With keys equal to queries, it starts by attending to itself.
+    weights["layers.0.self_attn.q_proj.weight"] *= 1.6
     weights["layers.0.self_attn.k_proj.weight"] = weights["layers.0.self_attn.q_proj.weight"].copy()
     weights["norm.weight"] = on_host(target.final_gain).copy()
     return weights
@@ -49,7 +52,7 @@ class Learner:
 
         def matrices(*names: str) -> list[Matrix]:
             tensors = [self.weights[f"{name}.weight"] for name in names]
-            return [Matrix(tensor, None, *tensor.shape) for tensor in tensors]
+            return [Matrix(tensor, None, tensor.shape[0], tensor.shape[1]) for tensor in tensors]
 
         vector = self.weights.__getitem__
         self.head = assemble(settings, self.tape, matrices, vector, target.embedding, target.output, token_ids)
@@ -89,8 +92,9 @@ class Learner:
         positions[rng.integers(len(positions)) :] += rng.integers(LONGEST_GAP) * (rng.random() < 0.3)
         for weight in self.weights.values():
             weight.gradient = None
+        depths = DEPTHS if rng.random() < UNROLLED else 1
         p = softmax(self.final_states(text) @ self.head.output.weight.T)
-        for depth, (logits, span) in enumerate(self.unroll(text, positions)):
+        for depth, (logits, span) in enumerate(islice(self.unroll(text, positions), depths)):
             logits.add_gradient((softmax(logits.value) - p[span]) * (DEPTH_WEIGHT**depth / len(logits)))
         self.tape.backward()
         return {name: weight.gradient for name, weight in self.weights.items()}
@@ -113,26 +117,44 @@ class Learner:
         return sampled, greedy
 
 
-class AdamW:
-    """Each weight moves by its mean gradient over that gradient's usual size."""
+class Muon:
+    """A matrix moves by its mean gradient, made orthogonal, so that rare directions learn as fast as common ones.
+
+    Here that learns several times as fast as Adam, which the gains still use.
+    """
 
     def __init__(self, weights: dict[str, Array]) -> None:
         self._weights, self._steps = weights, 0
-        self._moments = {name: (np.zeros_like(weight), np.zeros_like(weight)) for name, weight in weights.items()}
+        self._means = {name: np.zeros_like(weight) for name, weight in weights.items()}
+        self._squares = {name: np.zeros_like(weight) for name, weight in weights.items() if weight.ndim == 1}
 
     def step(self, gradients: list[dict[str, Array]], rate: float, each: Callable[..., Any] = map) -> None:
         """Change the weights in place. `each` may be a pool's `map`."""
         self._steps += 1
         rate *= min(1, self._steps / WARM_UP)
-        first, second = (max(1 - beta, 1 / self._steps) for beta in BETAS)  # at first, the mean of all so far
 
         def update(name: str) -> None:
-            weight, (mean, square) = self._weights[name], self._moments[name]
+            weight, mean = self._weights[name], self._means[name]
             gradient = sum((other[name] for other in gradients[1:]), gradients[0][name])
-            mean += first * (gradient - mean)
-            square += second * (gradient * gradient - square)
+            mean += (1 - MOMENTUM) * (gradient - mean)
             if weight.ndim == 2:
+                direction = orthogonal(MOMENTUM * mean + (1 - MOMENTUM) * gradient)
                 weight *= 1 - rate * WEIGHT_DECAY
-            weight -= rate * mean / (np.sqrt(square) + 1e-8)
+                weight -= rate * 0.2 * max(weight.shape) ** 0.5 * direction  # as large a step as Adam's
+            else:
+                square = self._squares[name]
+                square += max(0.02, 1 / self._steps) * (gradient * gradient - square)
+                weight -= rate * mean / (np.sqrt(square) + 1e-8)
 
         list(each(update, self._weights))
+
+
+def orthogonal(matrix: Array) -> Array:
+    """The matrix with every singular value near 1. Each Newton-Schulz step applies one polynomial to them all."""
+    if matrix.shape[0] > matrix.shape[1]:
+        return orthogonal(matrix.T).T
+    x = matrix / (np.sqrt((matrix * matrix).sum()) + 1e-12)
+    for _ in range(5):
+        gram = x @ x.T
+        x = 3.4445 * x + (2.0315 * gram @ gram - 4.775 * gram) @ x
+    return x

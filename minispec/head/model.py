@@ -33,7 +33,7 @@ class Head(Transformer):
             x = ops.concatenate([ops.rms_norm(part, gain, self.config.eps) for part, gain in parts])
         return ops.linear(x, self.fc)
 
-    def forward(self, rows: Rows, cache: list[KV], n: int, state: Array) -> tuple[Array, Array]:
+    def forward(self, rows: Rows, cache: list[KV], n: int, state: Array = None) -> tuple[Array, Array]:
         """The logits after the last n rows, [n, outputs], and the state for a guess that follows each, [n, hidden]."""
         ops, eps = self.ops, self.config.eps
         first = self.layers[0]

@@ -20,56 +20,12 @@ from minispec.text.tokenizer import Tokenizer
 LENGTH, LONGEST = 192, 1024  # tokens in a text, and in one with a long prompt
 ANSWER_TEMPERATURE = 0.7  # between greedy decoding and sampling, for the head must serve both
 LONGEST_QUESTION = 64
-OPENINGS = [
-    "What",
-    "What is",
-    "How",
-    "How do I",
-    "How many",
-    "Why",
-    "Who",
-    "When",
-    "Where",
-    "Which",
-    "Is",
-    "Can you",
-    "Could you",
-    "Please",
-    "I",
-    "I am",
-    "I need",
-    "My",
-    "We",
-    "You are",
-    "The",
-    "A",
-    "In",
-    "If",
-    "Given",
-    "Here is",
-    "Suppose",
-    "Imagine",
-    "Write",
-    "Write a",
-    "Create",
-    "Give",
-    "List",
-    "Explain",
-    "Describe",
-    "Compare",
-    "Tell me",
-    "Help me",
-    "Rewrite",
-    "Summarize",
-    "Translate",
-    "Find",
-    "Solve",
-    "Implement",
-    "Suggest",
-    "Read",
-    "Provide",
-    "Consider",
-]
+OPENINGS = (  # of the questions that a chat model writes for itself
+    *("What", "What is", "How", "How do I", "How many", "Why", "Who", "When", "Where", "Which", "Is", "Can you"),
+    *("Could you", "Please", "I", "I am", "I need", "My", "We", "You are", "The", "A", "In", "If", "Given", "Here is"),
+    *("Suppose", "Imagine", "Write", "Write a", "Create", "Give", "List", "Explain", "Describe", "Compare", "Tell me"),
+    *("Help me", "Rewrite", "Summarize", "Translate", "Find", "Solve", "Implement", "Suggest", "Read", "Consider"),
+)
 
 
 class Text(NamedTuple):
@@ -119,7 +75,7 @@ class Source:
 
     def script(self, text: list[int], rng: np.random.Generator) -> Iterator[Next]:
         """What comes next in `text`, which the caller extends after each answer."""
-        prompt = self.prompts[rng.integers(len(self.prompts))]
+        prompt = self.prompts[int(rng.integers(len(self.prompts)))]
         yield from (Next(int(token), counted=len(prompt) == self.length) for token in prompt)
         if self.turns is None:
             yield from repeat(Next(counted=True))

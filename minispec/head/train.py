@@ -16,14 +16,15 @@ from safetensors.numpy import save
 from minispec.common.errors import MinispecError
 from minispec.common.files import about_model, fields_of, read_json, refuse_foreign, write_whole
 from minispec.head.folder import LAYER_IDS, HeadFolder, head_shapes, new_settings
-from minispec.head.learner import AdamW, Learner, first_weights
+from minispec.head.learner import Learner, Muon, first_weights
 from minispec.head.texts import Source, Text, on_host, write
 from minispec.model.files import ModelFiles
 from minispec.model.transformer import Transformer
 
 FILES = CONFIG, WEIGHTS, HISTORY, CURVE = "config.json", "model.safetensors", "training.json", "training.png"
 DRAFT_VOCABULARY = 8192
-RATE = 1.5e-3  # at the start; it falls to 0 at the end
+RATE = 2.0  # over the hidden size. It holds for a third of the time, and then falls to 0
+BATCH = 4  # texts that each worker learns from in a step
 LEARNING_TIME = 1.3  # for each second of writing, so a text that was dear to write is learnt from several times
 TEXT_BYTES = 1_500_000_000  # of hidden states that are kept, after which the oldest go
 CACHE_BYTES = 400_000_000  # for the KV caches of the texts that one worker writes at a time
@@ -78,7 +79,7 @@ class Training:
         )
         weights, usage = self._starting_point(target, rng)
         learners = [Learner(self.settings, target, weights, self._commonest(usage)) for _ in range(workers)]
-        optimiser, layers, config = AdamW(weights), tuple(self.settings[LAYER_IDS]), target.config
+        optimiser, layers, config = Muon(weights), tuple(self.settings[LAYER_IDS]), target.config
         count = int(
             np.clip(CACHE_BYTES // (8 * source.length * config.layers * config.kv_heads * config.head_dim), 4, 64)
         )
@@ -94,7 +95,7 @@ class Training:
 
         self._save(learners[0])
         tests, _ = write(target, layers, held_out, HELD_OUT, np.random.default_rng(2**40), self.stop.is_set)
-        last_point, writing = 0.0, 0.0
+        last_point, writing, rate = 0.0, 0.0, RATE / config.hidden * (0.5 if self._earlier else 1)
         with ThreadPoolExecutor(workers) as pool:
             while not self.stop.is_set() and (progress() < 1 or not texts):
                 new: list[Text] = []
@@ -109,12 +110,12 @@ class Training:
 
                 until, first = progress() + LEARNING_TIME * writing, trained == before.trained
                 while not self.stop.is_set() and ((first and new) or (progress() < 1 and (new or progress() < until))):
-                    chosen = [new.pop() if new else texts[rng.integers(len(texts))] for _ in learners]
-                    gradients = list(pool.map(Learner.gradients, learners, chosen, rng.spawn(workers)))
-                    optimiser.step(
-                        gradients, RATE * max(1 - progress(), 0.01) * (0.5 if self._earlier else 1), pool.map
-                    )
-                    trained += workers * source.length
+                    gradients = []
+                    for _ in range(BATCH):
+                        chosen = [new.pop() if new else texts[rng.integers(len(texts))] for _ in learners]
+                        gradients += pool.map(Learner.gradients, learners, chosen, rng.spawn(workers))
+                    optimiser.step(gradients, rate * float(np.clip(1.5 * (1 - progress()), 0.01, 1)), pool.map)
+                    trained += len(gradients) * source.length
 
                 if tests and (progress() >= min(1, last_point + 1 / POINTS)):
                     last_point, spent = progress(), before.minutes + (monotonic() - began) / 60

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from minispec.audit import cases, loop
+from minispec.audit import cases, loop, real_rounds, rule_output
 from minispec.audit.run import audit
 
 LEARNER = Path(__file__).with_name("learner.py")
@@ -31,3 +31,12 @@ def few_small_cases(monkeypatch):
 def no_tails(monkeypatch):
     monkeypatch.setattr(loop, "rule_tails", lambda *how: [])
     monkeypatch.setattr(loop, "drafter_tails", lambda *how: [])
+
+
+@pytest.fixture(autouse=True)
+def few_real_rounds(request, monkeypatch):
+    """test_real_rounds.py runs them all."""
+    if request.path.name != "test_real_rounds.py":
+        monkeypatch.setattr(real_rounds, "SETTINGS", real_rounds.SETTINGS[:1])
+        monkeypatch.setattr(real_rounds, "TOKENS", 2)
+        monkeypatch.setattr(rule_output, "SECONDS", 0.02)

@@ -41,7 +41,7 @@ def test_a_self_draft_fails_if_it_overwrites_what_the_target_keeps(drafter, monk
     def rereading(self_draft, *arguments):
         """Its own keys and values for the first token take the place of the target's."""
         if self_draft.tokens == self_draft._target.tokens:
-            self_draft._target.run(self_draft.model, self_draft.model.rows(self_draft.tokens[:1], 0), 1)
+            self_draft._target.runner.run(self_draft.model, self_draft.model.rows(self_draft.tokens[:1], 0), 1)
         return read(self_draft, *arguments)
 
     assert audit(drafter=drafter)[0].lossless

@@ -33,9 +33,9 @@ def test_in_any_order_of_calls_both_get_the_logits_of_their_own_text(ops):
 def test_the_rounded_copy_prefills_nothing_and_doesnt_change_the_targets_logits(tuned_ops, monkeypatch):
     model, text = random_model(tuned_ops), list(range(40))
     target = Reader(model)
-    copy, rows, run = SelfDraft(target, rounded_copy(model)), [], target.run
+    copy, rows, run = SelfDraft(target, rounded_copy(model)), [], target.runner.run
     target.score(text[:30])
-    monkeypatch.setattr(target, "run", lambda model, new, n: rows.append(len(new.tokens)) or run(model, new, n))
+    monkeypatch.setattr(target.runner, "run", lambda model, new, n: rows.append(len(new.tokens)) or run(model, new, n))
     guessed = np.concatenate([host(copy.score(text[:end])) for end in range(31, 41)])
     assert rows == [1] * 10
     exact = host(Reader(model).score(text, 10))
