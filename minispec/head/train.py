@@ -110,7 +110,7 @@ class Training:
 
                 until, first = progress() + LEARNING_TIME * writing, trained == before.trained
                 while not self.stop.is_set() and ((first and new) or (progress() < 1 and (new or progress() < until))):
-                    gradients = []
+                    gradients: list[dict[str, np.ndarray]] = []
                     for _ in range(BATCH):
                         chosen = [new.pop() if new else texts[rng.integers(len(texts))] for _ in learners]
                         gradients += pool.map(Learner.gradients, learners, chosen, rng.spawn(workers))

@@ -4,7 +4,6 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from itertools import accumulate, cycle, islice, zip_longest
 from pathlib import Path
-from typing import Any
 
 from minispec.engine.checked import CheckedRule
 from minispec.engine.methods import RULES, find_rule
@@ -99,7 +98,7 @@ def _tasks_in_turn(entries: list[Entry]) -> list[Entry]:
     return [entry for turn in zip_longest(*by_task.values()) for entry in turn if entry]
 
 
-def _shortened(pair: Pair, prompt: Any) -> Prompt:
+def _shortened(pair: Pair, prompt: Prompt) -> Prompt:
     """A long conversation keeps its system message and its last message, and these share the limit."""
     if isinstance(prompt, str):
         return _without_middle(pair, prompt, LONGEST_PROMPT)
