@@ -65,10 +65,7 @@ def check_rule(rule: Verifier, rounds: list[tuple[Options, Round]]) -> tuple[int
             if thread_time() > end:
                 break
             with suppress(TooManyBranches):
-                try:
-                    output = _output(rule, p, q, position, width, end, shortcut=True)
-                except _NotTheOutput:
-                    output = _output(rule, p, q, position, width, end, shortcut=False)
+                output = output_at(rule, p, q, position, width, end)
                 checked += 1
                 if (distance := np.abs(output - p[position]).sum() / 2) > TOLERANCE:
                     worst = int(np.abs(output - p[position]).argmax())
@@ -89,8 +86,20 @@ def _positions(rounds: list[tuple[Options, Round]]) -> Iterator[tuple[Options, P
         yield options, p, q, position
 
 
+def output_at(
+    rule: Verifier, p: Probs, q: Probs, position: int, width: int = max(WIDTHS), end: float = np.inf
+) -> Probs:
+    """The distribution of the token at `position`, given that the fixed guesses came before it.
+
+    Raises `TooManyBranches` if there are, or when the thread's CPU time passes `end`.
+    """
+    try:
+        return _output(rule, p, q, position, width, end, shortcut=True)
+    except _NotTheOutput:
+        return _output(rule, p, q, position, width, end, shortcut=False)
+
+
 def _output(rule: Verifier, p: Probs, real_q: Probs, position: int, width: int, end: float, shortcut: bool) -> Probs:
-    """The distribution of the token at `position`, given that the fixed guesses came before it."""
     vocabulary, fixed = p.shape[1], p[:-1].argmax(axis=1).tolist()
     q = one_hot(np.array(fixed, int)[:, None], vocabulary)
     if position < len(q):

@@ -1,78 +1,129 @@
 """`minispec bench`."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from itertools import product
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from minispec.cli.flags import DecodeFlags, Json, ModelFlags, PromptsFile, requests_of
+from minispec.cli.flags import Json, ModelFlags, PromptsFile, TextFlags, requests_of
 from minispec.cli.terminal import note, printable
-from minispec.engine.methods import FIXED_K, SELF
-from minispec.engine.options import Options, check_count
+from minispec.common.errors import MinispecError
+from minispec.engine.methods import AUTO, DRAFTERS, FIXED_K, RULES, SELF, needs_draft
+from minispec.engine.options import DEFAULT_K, check_count, unheeded
 from minispec.engine.prompt_file import Entry, read_prompts
 
 if TYPE_CHECKING:
     from minispec.engine.pair import Pair
+    from minispec.engine.request import Request
     from minispec.lab.measure.harness import Method
 
 
 def bench(
     models: ModelFlags,
-    decoding: DecodeFlags,
+    text: TextFlags,
+    drafter: Annotated[
+        list[str] | None, Option(metavar="NAME", help=f"{', '.join(DRAFTERS)}, or your own as module:name. Repeatable.")
+    ] = None,
+    k: Annotated[
+        list[str] | None, Option("-k", metavar="N,N", help=f"Guesses a round, such as 1,3,5.  [default: {DEFAULT_K}]")
+    ] = None,
+    verifier: Annotated[
+        list[str] | None, Option(metavar="NAME", help=f"{', '.join(RULES)}, or your own as module:name. Repeatable.")
+    ] = None,
     prompts: PromptsFile = None,
     repeats: Annotated[int, Option(metavar="N", help="Times to go through the prompts.")] = 1,
     as_json: Json = False,
 ) -> None:
-    """Time every method against plain decoding, by task, at 96 tokens.
+    """Time methods against plain decoding, by task, at 96 tokens.
 
-    A built-in --drafter or --verifier narrows the table down. One of your own, as module:name, is added to it.
+    Each --drafter runs at each K, with each --verifier. With no --drafter, all the built-in ones run.
     """
-    options = decoding.options(max_tokens=96, seed=0)
+    options, drafters, ks, rules = text.options(max_tokens=96, seed=0), drafter or [], _counts(k or []), verifier or []
     check_count("repeats", repeats)
+    fixed = [name for name in drafters if name != AUTO]  # beside them, auto needs neither a K nor a rule
+    for name, count, rule in product(fixed or drafters or [None], ks or [None], rules or [None]):
+        for line in unheeded(asked := replace(options, drafter=name, k=count, verifier=rule)):
+            note(line)
+    options = asked if max(len(drafters), len(ks), len(rules)) == 1 else options
     entries = None if prompts is None else read_prompts(prompts)
     from minispec.lab.measure.bench import chosen_methods
-    from minispec.lab.measure.harness import OurMethod, warm_up
+    from minispec.lab.measure.harness import warm_up
     from minispec.lab.measure.plan import own_prompts
 
-    engine = models.open()
-    pair = engine.pair
-    entries = entries or own_prompts(pair, options)
-    requests_of(engine, entries, options)
-    if options.drafter == FIXED_K:
-        pair.require_draft()
-    methods = {name: OurMethod(name, engine, own) for name, own in chosen_methods(pair, options).items()}
-    for line in warm_up(methods, entries, strict=options.drafter == SELF):
+    engine = models.open(with_draft=not drafters or any(map(needs_draft, drafters)))
+    entries = entries or own_prompts(engine.pair, options)
+    requests = requests_of(engine, entries, options)
+    methods = chosen_methods(engine, drafters, ks, rules)
+    for line in warm_up(methods, requests, strict=SELF in drafters):
         note(line)
-    time_and_print(pair, methods, entries * repeats, options, as_json)
+    time_and_print(engine.pair, methods, entries * repeats, requests * repeats, as_json)
+
+
+def _counts(lists: list[str]) -> list[int]:
+    try:
+        return list(dict.fromkeys(int(item) for items in lists for item in items.split(",")))
+    except ValueError:
+        raise MinispecError(f"k (-k) must be whole numbers, such as 1,3,5, not {','.join(lists)!r}") from None
 
 
 def time_and_print(
-    pair: "Pair", methods: Mapping[str, "Method"], entries: Sequence[Entry], options: Options, as_json: bool
+    pair: "Pair", methods: Mapping[str, "Method"], entries: list[Entry], requests: Sequence["Request"], as_json: bool
 ) -> None:
     """Run the methods side by side, and print how each did against the first. Ctrl-C prints what is finished."""
     from rich.console import Console
     from rich.progress import track
 
-    from minispec.lab.measure.bench import fixed_k_described, summary, trial_as_json
-    from minispec.lab.measure.harness import run_trials
-    from minispec.lab.measure.machine import describe
+    from minispec.lab.measure.bench import run_trials, summary, trial_as_json
+    from minispec.lab.measure.speedups import disturbance
 
-    done, names, trials = [], list(methods), run_trials(pair, methods, entries, options)
+    done, trials = [], run_trials(methods, entries, requests)
     try:
         for trial in track(trials, "Timing", len(entries), console=Console(stderr=True), transient=True):
             done.append(trial)
     finally:
         if done and as_json:
-            setup = {"target": pair.target_name, "draft": pair.draft_name, "options": asdict(options)}
-            results = {"summary": summary(done, names), "trials": [trial_as_json(trial, names) for trial in done]}
-            print(json.dumps({**setup, "machine": describe(pair), **results}))
+            setup = {"target": pair.target_name, "draft": pair.draft_name, "options": asdict(requests[0].options)}
+            timings = [trial_as_json(trial, list(methods)) for trial in done]
+            results = {"machine": pair.machine(), "summary": summary(pair, done, methods), "trials": timings}
+            print(json.dumps(setup | results))
         elif done:
-            _print_table(summary(done, names))
+            _print_table(rows := summary(pair, done, methods))
             note("Speeds are geometric means, after the first token. The range runs from the worst prompt to the best.")
-            if any(name.partition("+")[0] == FIXED_K for name in names):
-                note(f"--drafter model is {fixed_k_described(pair, options)}.")
+            if any(name.startswith(FIXED_K) for name in methods):
+                k = "" if any(" K=" in name for name in methods) else f" = {requests[0].options.k or DEFAULT_K}"
+                draft = ("head" if pair.has_head else "draft") + (" in int8" if pair.ops.tuned else " as stored")
+                note(f"--drafter model is fixed K{k}, {draft}.")
+            _print_remarks(rows)
+        if cause := disturbance(done):
+            note(f"{cause} The speeds, r and v may be far off, though α holds. Run again on an idle machine.")
+
+
+def _print_remarks(rows: list[dict[str, Any]]) -> None:
+    """What a user's rule costs, and the cause of each result below 1×: over all tasks, or else in the worst one."""
+    from textwrap import fill
+
+    for method in dict.fromkeys(row["method"] for row in rows):
+        *tasks, overall = (row for row in rows if row["method"] == method)
+        name, remarks = printable(_title(method)), []
+        if overall["distance"] is not None:
+            remarks.append(
+                f"{name} ran at {overall['speedup']:.2f}×, and its tokens are {overall['distance']:.3f} from the "
+                "target's distribution in total variation, where 0 is lossless and 1 has nothing in common."
+            )
+        slow = [overall] if overall["why_slow"] else [row for row in tasks if row["why_slow"]]
+        if worst := min(slow, key=lambda row: row["speedup"], default=None):
+            where = "" if worst is overall else f" on “{printable(worst['task'])}”"
+            remarks.append(f"Why is {name} at {worst['speedup']:.2f}×{where}? {worst['why_slow']}")
+        for remark in remarks:
+            print(f"\n{fill(remark, 80, break_long_words=False, break_on_hyphens=False)}")
+
+
+def _title(method: str) -> str:
+    return re.sub(rf"^{FIXED_K}( K|(?=\+)|$)", "fixed K", method)
 
 
 def _print_table(rows: list[dict[str, Any]]) -> None:
@@ -80,8 +131,6 @@ def _print_table(rows: list[dict[str, Any]]) -> None:
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
-
-    from minispec.lab.measure.bench import title
 
     def shown(value: float | None, form: str = "{:.2f}") -> str:
         return "–" if value is None else form.format(value)
@@ -102,6 +151,6 @@ def _print_table(rows: list[dict[str, Any]]) -> None:
             shown(row["tokens_per_round"]),
             f"{row['same_text']}/{row['runs']}",
         ]
-        name = Text(f"  {printable(title(row['method']))}")
+        name = Text(f"  {printable(_title(row['method']))}")
         table.add_row(name, shown(row["tokens_per_s"], "{:.1f}"), *([] if baseline else compared))
     Console().print(table)

@@ -52,15 +52,7 @@ class ModelFlags:
 
 
 @dataclass(frozen=True)
-class DecodeFlags:
-    drafter: Annotated[
-        str | None,
-        Option(metavar="NAME", help=f"Who guesses: {', '.join(DRAFTERS)}, or your own as module:name."),
-    ] = None
-    k: Annotated[int | None, Option("-k", metavar="N", help=f"Guesses a round.  [default: {DEFAULT_K}]")] = None
-    verifier: Annotated[
-        str | None, Option(metavar="NAME", help=f"The rule: {', '.join(RULES)}, or your own as module:name.")
-    ] = None
+class TextFlags:
     temperature: Annotated[float | None, Option(metavar="T", help="0 is greedy.  [default: 0]")] = None
     top_k: Annotated[int | None, Option(metavar="N", help="Sample among the N likeliest tokens.")] = None
     top_p: Annotated[float | None, Option(metavar="P", help="Sample among the likeliest that sum to P.")] = None
@@ -87,6 +79,18 @@ class DecodeFlags:
             except (ValueError, RecursionError) as error:
                 raise MinispecError(f"--chat-template-kwargs isn't JSON: {error}") from None
         return Options(**defaults | given)
+
+
+@dataclass(frozen=True)
+class DecodeFlags(TextFlags):
+    drafter: Annotated[
+        str | None,
+        Option(metavar="NAME", help=f"Who guesses: {', '.join(DRAFTERS)}, or your own as module:name."),
+    ] = None
+    k: Annotated[int | None, Option("-k", metavar="N", help=f"Guesses a round.  [default: {DEFAULT_K}]")] = None
+    verifier: Annotated[
+        str | None, Option(metavar="NAME", help=f"The rule: {', '.join(RULES)}, or your own as module:name.")
+    ] = None
 
 
 def command(function: Callable[..., None]) -> Callable[..., None]:

@@ -17,7 +17,7 @@ from minispec.common.files import fields_of
 from minispec.engine.methods import DRAFTERS, RULES
 from minispec.engine.prompt_file import read_prompts
 from minispec.lab.folder import PAGE, RESULTS, Folder
-from minispec.lab.results_file import read_results
+from minispec.lab.results import read_results
 
 LARGEST_K = 16  # a heat map with more columns can't be read
 
@@ -56,7 +56,8 @@ def lab(
 def _measure(models: ModelFlags, decoding: DecodeFlags, prompts: Path | None, out: Path, quick: bool) -> None:
     options = decoding.options()
     entries = None if prompts is None else read_prompts(prompts)
-    folder = Folder(out)
+    folder = Folder(out, note)
+    folder.check_previous()
     from minispec.lab.measure.experiments import Experiments
     from minispec.lab.measure.plan import FULL, QUICK, make_plan, own_prompts
 
@@ -90,10 +91,9 @@ def _draw(out: Path) -> None:
     from minispec.lab.report.page import render
 
     report = render(results)
-    for name, content in report.files.items():
-        folder.write(name, content)
-    if report.warning:
-        note(report.warning)
+    folder.write(report.files)
+    for notice in report.notices:
+        note(notice)
     for finding in report.findings:
         note(f"- {finding}")
     note(f"The {'' if results['finished'] else 'unfinished '}report is {out / PAGE}")

@@ -13,7 +13,7 @@ from minispec.engine.generation import Generation, Step
 from minispec.engine.methods import FIXED_K, LOOKUP, SELF, TOKEN_RULE
 from minispec.engine.records import Completion
 from minispec.engine.request import Request
-from minispec.engine.timing import RoundCosts, Timing, round_costs
+from minispec.engine.timing import RoundCosts, Timing, r_and_v
 from minispec.explore.subject import Subject
 from minispec.theory import speedup
 
@@ -97,7 +97,7 @@ class Tour:
             ["plain decoding", f"{plain.completion.stats.decode_tokens_per_s:.1f} tokens/s", ""],
             ["fixed K", f"{stats.decode_tokens_per_s:.1f} tokens/s", ""],
         ]
-        alpha, costs = stats.acceptance_rate, round_costs(plain.timings, fixed_k.timings)
+        alpha, costs = stats.acceptance_rate, r_and_v(plain.timings, fixed_k.timings)
         if alpha is not None:
             rows.append(["α", f"{alpha:.2f}", f"{stats.accepted} of {stats.examined} examined guesses stayed"])
         # The formula is about rounds of K guesses. Lookup, for one, often makes fewer.

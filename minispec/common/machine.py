@@ -8,6 +8,7 @@ version 1 has a tree for each resource, with other names for the files.
 import os
 import platform
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -95,3 +96,12 @@ def _text(file: Path) -> str:
         return os.fsdecode(file.read_bytes())
     except OSError:
         return ""
+
+
+def seconds_waited() -> float:
+    """How long this process's threads have been ready to run, but had no core. Only Linux says; elsewhere it is 0."""
+    nanoseconds = 0
+    for file in Path("/proc/self/task").glob("*/schedstat"):
+        with suppress(OSError):  # the thread has just ended
+            nanoseconds += int(file.read_text().split()[1])
+    return nanoseconds / 1e9

@@ -4,9 +4,11 @@ from dataclasses import replace
 from functools import cached_property
 from os import PathLike, fspath
 from pathlib import Path
+from typing import Any
 
 from minispec.common.errors import MinispecError, Notify, ignore
 from minispec.common.files import about_model, read_json
+from minispec.common.machine import describe
 from minispec.draft import Model
 from minispec.engine.options import BACKENDS, PAIRS, Options, check_choice, check_count
 from minispec.engine.translated_draft import TranslatedDrafter
@@ -91,6 +93,10 @@ class Pair:
     def has_head(self) -> bool:
         """Whether the draft is a head. `draft` is then a `Head`, and runs in a `HeadDraft`."""
         return isinstance(self.draft_checkpoint, HeadFolder)
+
+    def machine(self) -> dict[str, Any]:
+        """What a record of timings says about where they were taken."""
+        return describe(self.ops.name, getattr(self.ops, "threads", None))
 
     def encode(self, prompt: Prompt, options: Options) -> list[int]:
         return self.target_files.encode(prompt, options)

@@ -83,12 +83,19 @@ class RoundCosts:
     v: float  # the rest of the round: the target's pass and the rule
 
 
-def round_costs(plain: Sequence[Timing], speculative: Sequence[Timing]) -> RoundCosts | None:
-    """Medians, so that neither a stall nor the draft's prefill counts. None if there is nothing to compare."""
-    guessing = [timing for timing in speculative if timing.guesses]
-    if not guessing or len(plain) < 2:
+def round_seconds(rounds: Sequence[Timing]) -> tuple[float, float] | None:
+    """r and v in seconds, as medians so that a stall doesn't count. None if no round made a guess."""
+    guessing = [timing for timing in rounds if timing.guesses]
+    guessing = guessing[1:] or guessing  # the draft's prefill is in the first
+    if not guessing:
+        return None
+    guess = median(timing.drafting / timing.guesses for timing in guessing)
+    return guess, median(timing.seconds - timing.drafting for timing in guessing)
+
+
+def r_and_v(plain: Sequence[Timing], speculative: Sequence[Timing]) -> RoundCosts | None:
+    """From all the rounds of two texts, prefills included. None if either is too short to say."""
+    if len(plain) < 2 or (seconds := round_seconds(speculative)) is None:
         return None
     step = median(timing.seconds for timing in plain[1:])
-    r = median(timing.drafting / timing.guesses for timing in guessing)
-    v = median(timing.seconds - timing.drafting for timing in guessing)
-    return RoundCosts(r / step, v / step)
+    return RoundCosts(seconds[0] / step, seconds[1] / step)

@@ -16,10 +16,9 @@ from minispec.decode import Round, plain, speculative
 from minispec.engine.api import Engine
 from minispec.engine.generation import Step
 from minispec.engine.request import Request
-from minispec.engine.timing import Timing, round_costs
+from minispec.engine.timing import Timing, r_and_v
 from minispec.explore.bars import likeliest
 from minispec.explore.subject import Subject
-from minispec.lab.measure.machine import describe
 from minispec.model.cache import Reader
 from minispec.theory import speedup, tokens_per_round
 from minispec.verify import residual, verify
@@ -43,8 +42,8 @@ def record(subject: Subject) -> Json:
     runs, timings = {}, {}
     for name, request in requests.items():
         runs[name], timings[name] = _run(subject.engine, request, speller)
-    costs = round_costs(timings["plain"], timings["fixed"])
-    machine = describe(pair)
+    costs = r_and_v(timings["plain"], timings["fixed"])
+    machine = pair.machine()
     settings = subject.settings() | {"machine": f"{machine['cpu']}, {machine['cores']} cores"}
     return {
         "prompt": _visible(subject.prompt[:PROMPT_SHOWN]) + ("…" if len(subject.prompt) > PROMPT_SHOWN else ""),

@@ -1,7 +1,7 @@
 """Why speculation didn't pay, from α, r and v, and what to try. The demo, `bench` and the report all ask here."""
 
 from minispec.engine.pair import Pair
-from minispec.model.timing import Costs
+from minispec.engine.timing import RoundCosts
 from minispec.theory import speedup, tokens_per_round
 
 CACHED_BYTES = 64 << 20  # weights smaller than this largely stay in a processor's cache
@@ -20,14 +20,14 @@ def is_small(pair: Pair) -> bool:
 
 
 def why_slow(
-    alpha: float | None, k: int, costs: Costs | None, *, drafter: str, backend: str, small_target: bool
+    alpha: float | None, k: int, costs: RoundCosts | None, *, drafter: str, backend: str, small_target: bool
 ) -> str:
     """`drafter` is its name as --drafter takes it. `auto`, which has no fixed K, has no `costs`."""
     if alpha is None and drafter != "auto":
         return "No guess was made, so looking for one was wasted. Try a text that repeats itself, or another --drafter."
     if alpha is None or costs is None:
         return SMALL_TARGET if small_target else f"Too few guesses stayed to pay for trying. {SHORT_TEXT}"
-    r, v = costs
+    r, v = costs.r, costs.v
     balance = (
         f"With α = {alpha:.2f}, a pass of the target yields {tokens_per_round(alpha, k):.1f} tokens in place of 1, "
         f"and a round costs {v + k * r:.1f} plain steps: v = {v:.2f} for the pass, and r = {r:.2f} for each guess "

@@ -1,82 +1,123 @@
-"""The folder that a report goes to. No file in it is ever half written, and the last finished report isn't lost."""
+"""The folder that a report goes to. Other people's files in it are never touched, and no results are ever deleted."""
 
+import base64
 import json
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from itertools import count
+from os.path import lexists
 from pathlib import Path
 
-from minispec.common.errors import MinispecError
-from minispec.common.files import read_json
-from minispec.lab.results import Results
+from minispec.common.errors import MinispecError, Notify, ignore
+from minispec.common.files import write_whole
+from minispec.lab.results import Results, read_results
 
 RESULTS = "results.json"
 PAGE = "report.html"
-CHARTS = ("speed-vs-k", "acceptance", "latency", "losslessness", "drafts", "row-costs", "methods")
-FILES = (RESULTS, PAGE, *(f"{chart}.png" for chart in CHARTS))
+CHARTS = ("speed-vs-k", "acceptance", "latency", "losslessness", "drafts", "row-costs", "batch-size", "methods")
+FILES = (*(f"{chart}.png" for chart in CHARTS), PAGE, RESULTS)
 PREVIOUS = "previous"
+
+PAGE_MARK = b"<title>Speculative decoding: lab report</title>\n<style>\n:root"
+CHART_MARK = "minispec lab"  # the Software field of each PNG
 
 
 class Folder:
-    """Making one proves that it can be written to, and changes nothing that is in it."""
+    """Making one proves that the report can be written, and changes nothing that is in the folder."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self.saved = False
-        previous = path / PREVIOUS
+    def __init__(self, path: Path, notify: Notify = ignore) -> None:
+        self.path, self._notify = path, notify
+        self.saved: bytes | None = None  # the results that this run wrote last
         with self._writing():
             path.mkdir(parents=True, exist_ok=True)
-            for folder in (path, previous) if previous.exists() else (path,):
-                tempfile.TemporaryFile(dir=folder).close()
-                for name in FILES:
-                    if (folder / name).is_dir():
-                        raise MinispecError(f"{folder / name} is a folder; move it, or choose another --out")
+            tempfile.TemporaryFile(dir=path).close()
+            self._refuse_others()
+
+    def check_previous(self) -> None:
+        """So that a run doesn't find out at its first result that the earlier report has nowhere to go."""
+        with self._writing():
+            if _ours(self.path) and lexists(self.path / PREVIOUS):
+                tempfile.TemporaryFile(dir=self.path / PREVIOUS).close()
 
     def save(self, results: Results) -> None:
-        if not self.saved:
-            self._set_aside()
-        self.write(RESULTS, json.dumps(results).encode())
-        self.saved = True
-
-    def write(self, name: str, content: bytes) -> None:
-        partial = self.path / f".{name}.partial"
+        content, file = json.dumps(results).encode(), self.path / RESULTS
         with self._writing():
-            try:
-                partial.write_bytes(content)
-                partial.replace(self.path / name)
-            finally:
-                partial.unlink(missing_ok=True)
+            if not (file.is_file() and file.read_bytes() == self.saved):  # the first save, or another run wrote here
+                self._set_aside()
+        self.write({RESULTS: content})
+        self.saved = content
+
+    def write(self, files: dict[str, bytes]) -> None:
+        """No file is ever half written."""
+        with self._writing():
+            self._refuse_others()
+            for name, content in files.items():
+                write_whole(self.path / name, content)
+
+    def _refuse_others(self) -> None:
+        if others := _others(self.path):
+            raise MinispecError(f"{self.path / others[0]} isn't of a minispec report; move it, or choose another --out")
 
     def _set_aside(self) -> None:
-        """Move an earlier report away whole, so that none of its charts passes for this run's."""
-        earlier, previous = [name for name in FILES if (self.path / name).exists()], self.path / PREVIOUS
-        if not earlier:
+        """Move the earlier report away whole, so that none of its charts passes for this run's."""
+        previous = self.path / PREVIOUS
+        numbered = next(folder for n in count(1) if not lexists(folder := previous / str(n)))
+        if not _ours(self.path):
             return
-        with self._writing():
-            if _finished(previous) and not _finished(self.path):  # an interrupted run never displaces a finished one
-                for name in earlier:
-                    (self.path / name).unlink()
-                return
-            previous.mkdir(exist_ok=True)
-            for name in FILES:
-                if name in earlier:
-                    (self.path / name).replace(previous / name)
-                else:
-                    (previous / name).unlink(missing_ok=True)
+        if _others(previous) or (_finished(previous) and not _finished(self.path)):
+            self._move(self.path, numbered)
+        else:
+            self._move(previous, numbered)
+            self._move(self.path, previous)
+
+    def _move(self, source: Path, destination: Path) -> None:
+        if names := _ours(source):
+            destination.mkdir(parents=True, exist_ok=True)
+            for name in names:
+                (source / name).rename(destination / name)
+            self._notify(f"The report that was in {source} is now in {destination}.")
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            cause = (
-                "a file is in the way" if isinstance(error, FileExistsError | NotADirectoryError) else error.strerror
-            )
+            in_the_way = isinstance(error, FileExistsError | NotADirectoryError)
+            cause = "a file is in the way" if in_the_way else error.strerror
             raise MinispecError(f"can't write the report to {self.path}: {cause}; choose another --out") from None
 
 
-def _finished(folder: Path) -> bool:
-    try:
-        return bool(read_json(folder / RESULTS).get("finished"))
-    except MinispecError:  # absent or unreadable
+def _ours(folder: Path) -> list[str]:
+    return [name for name in FILES if _is_ours(folder / name)]
+
+
+def _others(folder: Path) -> list[str]:
+    """The report's names that something else has taken."""
+    return [name for name in FILES if lexists(folder / name) and not _is_ours(folder / name)]
+
+
+def _is_ours(file: Path) -> bool:
+    """Its content tells. A chart of a version before 3 has no mark, but the page beside it holds a copy."""
+    if file.is_symlink() or not file.is_file():
         return False
+    if file.name == RESULTS:
+        return _results(file) is not None
+    with file.open("rb") as opened:
+        start = opened.read(1024)
+    if file.name == PAGE:
+        return PAGE_MARK in start
+    if f"Software\0{CHART_MARK}".encode() in start:
+        return True
+    page = file.with_name(PAGE)
+    return _is_ours(page) and b'base64,%s"' % base64.b64encode(file.read_bytes()) in page.read_bytes()
+
+
+def _results(file: Path) -> Results | None:
+    with suppress(MinispecError):
+        return read_results(file)
+    return None
+
+
+def _finished(folder: Path) -> bool:
+    return (results := _results(folder / RESULTS)) is not None and results["finished"]

@@ -1,20 +1,23 @@
-"""The shape of results.json: raw measurements, from which alone the report is drawn. Times are in seconds."""
+"""results.json: the raw measurements, from which alone the report is drawn. Times are in seconds."""
 
-from typing import Any, Literal, TypedDict
+from pathlib import Path
+from statistics import mean
+from types import NoneType
+from typing import Any, NotRequired, TypedDict, cast, get_args, get_origin, get_type_hints, is_typeddict
 
-VERSION = 2  # a file with no version is version 1
+from minispec.common.errors import MinispecError
+from minispec.common.files import fields_of, read_json
 
-# The names of the timed runs. A drafter or a rule of the user's own goes by its module:name.
-PLAIN = "plain"
+VERSION = 3  # a file with no version is version 1
+
+# The names of the timed runs. Lookup, auto and the user's own code go by the names that --drafter takes.
+BASELINE = "plain"
 BLOCK = "block verification"
-LOOKUP = "lookup"
-AUTO = "auto"
-
-STORED = "draft as stored"
 INT8 = "int8 draft"
-SELF = "self-draft"
+SELF_DRAFT = "self-draft"
 HALVED = "half of the draft's layers"
 ITSELF = "the target itself"
+STORED = "draft as stored"  # what the report calls `fixed_k(k)` among the drafts
 
 
 def fixed_k(k: int) -> str:
@@ -35,9 +38,9 @@ class Run(TypedDict):
     examined: int
     accepted: int
     accepted_from: dict[str, int]
-    # Where the rounds' time went, for r and v. None for plain decoding and auto, which have no fixed K.
-    guess_seconds: float | None  # drafting one guess
-    scoring_seconds: float | None  # scoring and verifying a round's guesses
+    guess_seconds: float | None  # r, in seconds; None for plain decoding and auto, which have no fixed K
+    scoring_seconds: float | None  # v, likewise
+    distances: NotRequired[list[float]]  # in `bench`, of a user's rule from p, at some positions of the text
 
 
 class Trial(TypedDict):
@@ -47,6 +50,8 @@ class Trial(TypedDict):
     prompt: str
     prompt_tokens: int
     runs: list[Run]
+    step_seconds: float | None  # of plain decoding: the unit of r and v
+    waited: float  # the time that our threads waited for a core, as a share of the trial's
 
 
 class Sample(TypedDict):
@@ -80,7 +85,8 @@ class RowCosts(TypedDict):
     tuned: bool
     layers: int
     weights: int
-    seconds: list[float]  # of a pass over 1, 2, … tokens
+    rows: list[int]  # the tokens in each pass that was timed: 1 to 16, then some larger numbers
+    seconds: list[float]
 
 
 class Settings(TypedDict):
@@ -88,6 +94,8 @@ class Settings(TypedDict):
 
     target: str
     draft: str
+    small_target: bool  # whether its weights fit a processor's cache
+    head: bool  # whether the draft is a trained head
     k: int
     ks: list[int]
     temperature: float
@@ -109,6 +117,55 @@ class Results(TypedDict):
     row_costs: list[RowCosts]
 
 
-def own_methods(results: Results, *kinds: Literal["drafter", "verifier"]) -> list[str]:
-    """The names of the user's own runs, of these kinds."""
-    return [name for kind in kinds if (name := results["settings"][kind]) is not None]
+def read_results(path: Path) -> Results:
+    """An older file is brought up to date, and one that lacks something is refused."""
+    results = read_json(path)
+    with fields_of(path):
+        if results.get("version", 1) == 1:
+            _upgrade_version_1(results)
+        if results["version"] == 2:
+            _upgrade_version_2(results)
+        if results["version"] != VERSION:
+            raise MinispecError(f"{path} is of version {results['version']!r}; this minispec reads 1 to {VERSION}")
+        _check_keys(results, Results)
+    return cast(Results, results)
+
+
+def _upgrade_version_1(results: dict[str, Any]) -> None:
+    """Version 1 timed single passes before each trial. Those times stand in for the ones from inside the rounds."""
+    settings = results["settings"]
+    settings |= {"drafter": None, "verifier": None}
+    for trial in results["trials"]:
+        steps, passes = trial.pop("draft_seconds"), trial.pop("target_seconds")
+        costs = {draft: (step, passes[settings["k"]]) for draft, step in steps.items()}
+        costs |= {fixed_k(k): (steps[STORED], passes[k]) for k in settings["ks"]}
+        for run in trial["runs"]:
+            run["guess_seconds"], run["scoring_seconds"] = costs.get(run["method"], (None, None))
+            run |= {"reused_tokens": 0, "rounds": len(run["seconds"]) - 1, "drafted": None}
+    results["left_out"].append("These results are from minispec 0.1.0, which timed r and v apart from the rounds.")
+    results["version"] = 2
+
+
+def _upgrade_version_2(results: dict[str, Any]) -> None:
+    """Version 2 counted r and v in the mean plain step, and didn't look whether the machine was busy."""
+    for trial in results["trials"]:
+        steps = [step for run in trial["runs"] if run["method"] == BASELINE for step in run["seconds"][1:]]
+        trial |= {"step_seconds": mean(steps) if steps else None, "waited": 0.0}
+    for costs in results["row_costs"]:
+        costs["rows"] = list(range(1, len(costs["seconds"]) + 1))
+    small = any(costs["weights"] < 32e6 for costs in results["row_costs"])
+    results["settings"] |= {"small_target": small, "head": False}
+    results["version"] = 3
+
+
+def _check_keys(value: Any, shape: Any) -> None:
+    """Raise a KeyError for the first key that the records above have and `value` lacks."""
+    if is_typeddict(shape):
+        for key, inner in get_type_hints(shape).items():
+            if key in shape.__required_keys__:
+                _check_keys(value[key], inner)
+    elif get_origin(shape) is list:
+        for item in value:
+            _check_keys(item, get_args(shape)[0])
+    elif NoneType in get_args(shape) and value is not None:
+        _check_keys(value, get_args(shape)[0])

@@ -6,7 +6,7 @@ import pytest
 
 import minispec
 from minispec.engine.pair import Pair, names
-from minispec.engine.timing import Pass, RoundCosts, Timing, round_costs
+from minispec.engine.timing import Pass, RoundCosts, Timing, r_and_v
 from minispec.explore.bars import likeliest
 from minispec.explore.record import Speller, record
 from minispec.explore.render import recording_in, render
@@ -74,8 +74,8 @@ def test_r_and_v_leave_out_the_prefills():
         return Timing(drafting + scoring, 4, [Pass("draft", 0, drafting, 1), Pass("target", drafting, drafting + 1, 5)])
 
     plain = [Timing(seconds, 0, []) for seconds in (90, 2)]
-    assert round_costs(plain, [plain[0], round_(50, 3), round_(1, 3), round_(1, 3)]) == RoundCosts(r=0.125, v=1.5)
-    assert round_costs(plain, plain) is None
+    assert r_and_v(plain, [plain[0], round_(50, 3), round_(1, 3), round_(1, 3)]) == RoundCosts(r=0.125, v=1.5)
+    assert r_and_v(plain, plain) is None
 
 
 def test_the_other_tokens_overlap_only_where_each_does():

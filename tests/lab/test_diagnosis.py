@@ -1,11 +1,11 @@
 import pytest
 
+from minispec.engine.timing import RoundCosts
 from minispec.lab.diagnosis import is_small, why_slow
-from minispec.model.timing import Costs
 
 
 def why(alpha, r, v, k=5, drafter="model", backend="cpu", small_target=False):
-    return why_slow(alpha, k, Costs(r, v), drafter=drafter, backend=backend, small_target=small_target)
+    return why_slow(alpha, k, RoundCosts(r, v), drafter=drafter, backend=backend, small_target=small_target)
 
 
 @pytest.mark.parametrize("alpha, r, v, cause", [(0.1, 0.1, 1.1, "α"), (0.8, 0.9, 1.1, "r"), (0.8, 0.1, 4, "v")])

@@ -1,32 +1,48 @@
 """A whole run of the lab: the measurements in order, each added to the results as it finishes."""
 
+import random
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from time import perf_counter
-from typing import cast
+from typing import Any, cast
 
+from minispec.common.errors import ignore
 from minispec.engine.api import Engine
+from minispec.engine.methods import AUTO, FIXED_K, LOOKUP, SELF
 from minispec.engine.pair import Pair
-from minispec.lab.measure.acceptance import sample_text
-from minispec.lab.measure.frequencies import count_frequencies
-from minispec.lab.measure.machine import describe
+from minispec.lab.diagnosis import is_small
+from minispec.lab.measure.harness import OurMethod, run_trial, warm_up
+from minispec.lab.measure.passes import time_rows
 from minispec.lab.measure.plan import Plan
-from minispec.lab.measure.row_costs import backends, time_rows
-from minispec.lab.measure.trials import Trials
-from minispec.lab.results import VERSION, Results, Settings
+from minispec.lab.measure.untimed import count_frequencies, sample_text
+from minispec.lab.results import (
+    BASELINE,
+    BLOCK,
+    HALVED,
+    INT8,
+    ITSELF,
+    SELF_DRAFT,
+    VERSION,
+    Results,
+    Settings,
+    Trial,
+    fixed_k,
+)
 
 
 class Experiments:
     """Making one loads the models and warms every method up."""
 
     def __init__(self, pair: Pair, plan: Plan, threads: int | None) -> None:
-        self._plan, self._threads = plan, threads
-        self._trials = Trials(Engine(pair, caches=1), plan)
-        self._engine = self._trials.stored
-        timed = len(plan.timed) * len(self._trials.order(0))
+        self._pair, self._plan, self._threads = pair, plan, threads
+        self._methods = _methods(Engine(pair, caches=1), plan)
+        requests = [request.changed(max_tokens=plan.size.timed_tokens) for _, request in plan.prompts]
+        self._left_out = warm_up(self._methods, requests)
+        # The tuned one first: BLAS leaves its threads spinning, which would slow whatever came next.
+        self._backends = ("cpu", "numpy") if pair.ops.name in ("cpu", "numpy") else ("cuda", "cupy")
         # The calls of `begin` to come. With a large target they are about equally far apart.
-        self.steps = timed + len(plan.prompts) * len(plan.temperatures) + 1 + len(backends(pair))
+        self.steps = plan.size.trials * (len(self._methods) + 2) + len(plan.prompts) * len(plan.temperatures) + 3
 
     def run(self, begin: Callable[[str, str], None]) -> Iterator[Results]:
         """The results so far, whenever they have grown. `begin` is told each step's stage and subject."""
@@ -37,50 +53,78 @@ class Experiments:
         results["finished"] = True
         yield results
 
+    def trial(self, number: int, begin: Callable[[str], None] = ignore) -> Trial:
+        """Shuffled, so that a machine's drift favours no K, with plain decoding first, halfway and last."""
+        plan, (plain, *others) = self._plan, self._methods.values()
+        random.Random(number).shuffle(others)
+        order = [plain, *others[: len(others) // 2], plain, *others[len(others) // 2 :], plain]
+        entry, request = plan.prompts[number % len(plan.prompts)]
+        request = request.changed(seed=plan.seed + number, max_tokens=plan.size.timed_tokens)
+        return run_trial(order, entry, request, begin)
+
     def _measure(self, results: Results, begin: Callable[[str, str], None]) -> Iterator[None]:
-        plan, pair = self._plan, self._engine.pair
-        for number in range(len(plan.timed)):
-            stage = f"Trial {number + 1} of {len(plan.timed)}"
-            results["trials"].append(self._trials.run(number, partial(begin, stage)))
+        plan, engine = self._plan, self._methods[fixed_k(self._plan.k)].engine
+        for number in range(plan.size.trials):
+            results["trials"].append(self.trial(number, partial(begin, f"Trial {number + 1} of {plan.size.trials}")))
             yield
         for number in range(len(plan.prompts)):
             for temperature in plan.temperatures:
                 begin(f"Acceptance {number + 1} of {len(plan.prompts)}", f"temperature {temperature:g}")
-                results["samples"].append(sample_text(self._engine, plan, number, temperature))
+                results["samples"].append(sample_text(engine, plan, number, temperature))
                 yield
         begin("Losslessness", f"{plan.size.draws:,} draws")
-        results["frequencies"] = count_frequencies(self._engine, plan)
+        results["frequencies"] = count_frequencies(engine, plan)
         yield
-        for backend in backends(pair):
+        for backend in self._backends:
             begin("Cost of a pass", backend)
-            results["row_costs"].append(time_rows(pair, backend, plan.size.weights, self._threads))
+            results["row_costs"].append(time_rows(self._pair, backend, plan.size.weights, self._threads))
             yield
 
     def _empty_results(self) -> Results:
-        plan, pair = self._plan, self._engine.pair
-        given = ("temperature", "top_k", "top_p", "stop", "raw", "system")
+        plan, pair = self._plan, self._pair
         settings = {
             "target": pair.target_name,
             "draft": pair.draft_name,
-            "k": plan.k,
-            "ks": plan.ks,
-            "seed": plan.seed,
-            "drafter": plan.own_drafter,
-            "verifier": plan.own_rule,
-            **{name: getattr(plan.options, name) for name in given},
-            **asdict(plan.size),
-            "prompts": len(plan.prompts),
-            "trials": len(plan.timed),
+            "head": pair.has_head,
+            "small_target": is_small(pair),
         }
+        settings |= vars(plan.options) | {"k": plan.k, "ks": plan.ks, "seed": plan.seed} | asdict(plan.size)
+        del settings["max_tokens"]  # the sizes say
         return Results(
             version=VERSION,
             finished=False,
             seconds=0.0,
             settings=cast(Settings, settings),
-            machine=describe(pair),
-            left_out=plan.left_out + self._trials.left_out,
+            machine=pair.machine(),
+            left_out=plan.left_out + self._left_out,
             trials=[],
             samples=[],
             frequencies=None,
             row_costs=[],
         )
+
+
+def _methods(engine: Engine, plan: Plan) -> dict[str, OurMethod]:
+    """The timed runs, plain decoding first. Only those that the section on latency compares repeat the prefill."""
+    pair, methods = engine.pair, {}
+    stored = engine.with_draft(pair.draft)
+
+    def add(name: str, engine: Engine, prefill: bool = False, **changes: Any) -> None:
+        methods[name] = OurMethod(name, engine, {"drafter": FIXED_K} | changes, prefill)
+
+    add(BASELINE, engine, prefill=True, drafter="none", k=None)
+    for k in plan.ks:
+        add(fixed_k(k), stored, prefill=k in (plan.ks[0], plan.k, plan.ks[-1]), k=k)
+    if pair.ops.tuned:
+        add(INT8, engine)
+    if half := pair.draft.layers[: len(pair.draft.layers) // 2]:  # a head has only one
+        add(HALVED, engine.with_draft(replace(pair.draft, layers=half)))
+    add(SELF_DRAFT, engine, drafter=SELF)
+    add(ITSELF, engine.with_draft(pair.target))
+    add(BLOCK, stored, verifier="block")
+    add(LOOKUP, engine, drafter=LOOKUP)
+    add(AUTO, engine, prefill=True, drafter=AUTO, k=None)
+    for kind in ("drafter", "verifier"):
+        if own := getattr(plan.options, kind):
+            add(own, stored, **{kind: own})
+    return methods

@@ -4,24 +4,27 @@ A *run* is one timed completion. A *trial* runs every method on one prompt, one 
 busy moment slows them all alike. `speedups.py` sums trials up.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import gc
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from statistics import mean
-from typing import Protocol
+from statistics import median
+from time import perf_counter
+from typing import Any, Protocol
 
-from minispec.common.errors import MinispecError
+from minispec.common.errors import MinispecError, ignore
+from minispec.common.machine import seconds_waited
 from minispec.engine.api import Engine
 from minispec.engine.methods import SELF, takes_k
-from minispec.engine.options import Options, drafter_of
-from minispec.engine.pair import Pair
 from minispec.engine.prompt_file import Entry
-from minispec.lab.results import Run, Trial
+from minispec.engine.request import Request
+from minispec.engine.timing import round_seconds
+from minispec.lab.results import BASELINE, Run, Trial
 
 
 class Method(Protocol):
     name: str
 
-    def run(self, entry: Entry) -> Run: ...
+    def run(self, request: Request) -> Run: ...
 
 
 @dataclass
@@ -30,23 +33,19 @@ class OurMethod:
 
     name: str
     engine: Engine
-    options: Options
+    changes: dict[str, Any]  # to the request's options: the drafter, and maybe K and the rule
     prefill: bool = True  # if False, the target reuses what it has of the prompt, which saves the wait for a prefill
 
-    def run(self, entry: Entry) -> Run:
+    def run(self, request: Request) -> Run:
         self.engine.forget(drafts_only=not self.prefill)
-        fixed_k = takes_k(drafter_of(self.options))
-        with self.engine.start(self.engine.request(*entry.request(self.options)), timed=fixed_k) as generation:
+        with self.engine.start(request.changed(**self.changes), timed=takes_k(self.changes["drafter"])) as generation:
             delivered = [len(step.tokens) for step in generation]
             completion = generation.completion()
-        stats, timings = completion.stats, generation.timings
-
-        # The first round doesn't count towards r and v if there is another: the draft's prefill is in it.
-        rounds = [timing for timing in timings[2:] or timings[1:] if timing.guesses and fixed_k]
+        stats, costs = completion.stats, round_seconds(generation.timings)
         return Run(
             method=self.name,
             tokens=completion.tokens,
-            seconds=[timing.seconds for timing in timings],
+            seconds=[timing.seconds for timing in generation.timings],
             delivered=delivered,
             reused_tokens=stats.reused_tokens,
             rounds=stats.rounds,
@@ -54,49 +53,43 @@ class OurMethod:
             examined=stats.examined,
             accepted=stats.accepted,
             accepted_from=stats.accepted_from,
-            guess_seconds=mean(part.drafting / part.guesses for part in rounds) if rounds else None,
-            scoring_seconds=mean(part.seconds - part.drafting for part in rounds) if rounds else None,
+            guess_seconds=costs[0] if costs else None,
+            scoring_seconds=costs[1] if costs else None,
         )
 
 
-def warm_up(methods: dict[str, OurMethod], entries: Iterable[Entry], strict: bool = False) -> list[str]:
+def warm_up(methods: dict[str, OurMethod], requests: Sequence[Request], strict: bool = False) -> list[str]:
     """Run each method briefly, so that no trial pays for loading, compiling or growing the target's cache.
 
     A self-draft that can't be made is removed from `methods`, unless `strict`. The result is a note on that.
     """
-    first = next(iter(methods.values()))
-    longest = max(first.engine.request(*entry.request(first.options)).end for entry in entries)
-    left_out = []
+    longest, left_out = max(requests, key=lambda request: request.end), []
     for name, method in list(methods.items()):
         try:
-            method.engine.warm_up(method.options, longest + 32)
+            method.engine.warm_up(longest.changed(**method.changes).options, longest.end + 32)
         except MinispecError as error:
-            if method.options.drafter != SELF or strict:
+            if method.changes["drafter"] != SELF or strict:
                 raise
             del methods[name]
             left_out.append(f"The self-draft is left out: {error}.")
+    gc.collect()  # loading leaves so many objects that a collection within a run would take longer than a short text
     return left_out
 
 
 def run_trial(
-    methods: Iterable[Method], entry: Entry, prompt_tokens: int, begin: Callable[[str], None] = lambda name: None
+    methods: Sequence[Method], entry: Entry, request: Request, begin: Callable[[str], None] = ignore
 ) -> Trial:
     """`begin` is told each method's name before its run."""
-    runs = []
+    runs, start, waited = [], perf_counter(), seconds_waited()
     for method in methods:
         begin(method.name)
-        runs.append(method.run(entry))
-    return Trial(task=entry.task, prompt=entry.text, prompt_tokens=prompt_tokens, runs=runs)
-
-
-def rotated(methods: Mapping[str, Method], turn: int) -> list[Method]:
-    """Each method takes its turn at going first, so that none always follows the same neighbour."""
-    order, first = list(methods.values()), turn % len(methods)
-    return order[first:] + order[:first]
-
-
-def run_trials(
-    pair: Pair, methods: Mapping[str, Method], entries: Sequence[Entry], options: Options
-) -> Iterator[Trial]:
-    for turn, entry in enumerate(entries):
-        yield run_trial(rotated(methods, turn), entry, len(pair.encode(*entry.request(options))))
+        runs.append(method.run(request))
+    steps = [step for run in runs if run["method"] == BASELINE for step in run["seconds"][1:]]
+    return Trial(
+        task=entry.task,
+        prompt=entry.text,
+        prompt_tokens=len(request.tokens),
+        runs=runs,
+        step_seconds=median(steps) if steps else None,
+        waited=max(0.0, seconds_waited() - waited) / (perf_counter() - start),
+    )

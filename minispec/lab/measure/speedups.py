@@ -4,13 +4,16 @@ A run's *speed* is its tokens after the first, over the time after the first. A 
 mean, over the trials, of its speed divided by plain decoding's on the same prompt.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from statistics import geometric_mean, mean
+from statistics import geometric_mean, mean, median
 
-from minispec.lab.results import PLAIN, Run, Trial
+from minispec.engine.timing import RoundCosts
+from minispec.lab.results import BASELINE, Run, Trial
 
-TOO_NOISY = 1.25  # plain decoding's fastest run of a prompt over its slowest
+BUSY = 0.15  # the share of the time that our threads may wait for a core
+UNSTEADY = 1.5  # plain decoding's median step in its slowest run of a prompt, over that in its fastest
 
 
 def runs_of(trials: Iterable[Trial], *methods: str) -> list[Run]:
@@ -28,28 +31,30 @@ def alpha(runs: Sequence[Run]) -> float | None:
     return sum(run["accepted"] for run in runs) / examined if examined else None
 
 
-def tokens_per_round(runs: Sequence[Run]) -> float | None:
+def tokens_a_round(runs: Sequence[Run]) -> float | None:
     rounds = sum(run["rounds"] or 0 for run in runs)
     return sum(sum(run["delivered"][1:]) for run in runs) / rounds if rounds else None
 
 
-def same_texts(trials: Iterable[Trial], method: str, baseline: str = PLAIN) -> int:
+def accepted_from(runs: Sequence[Run]) -> Counter[str]:
+    """Only the sources that had a guess accepted."""
+    return sum((Counter(run["accepted_from"]) for run in runs), Counter[str]())
+
+
+def same_texts(trials: Iterable[Trial], method: str, baseline: str = BASELINE) -> int:
     """In how many trials the method wrote exactly the baseline's tokens."""
     return sum(runs_of([trial], method)[0]["tokens"] == runs_of([trial], baseline)[0]["tokens"] for trial in trials)
 
 
-def prefill_ratio(trials: Iterable[Trial], methods: Sequence[str], baseline: str = PLAIN) -> float | None:
-    """The methods' time to the first token over the baseline's, in the runs that read the whole prompt."""
-    ratios = []
-    for trial in trials:
-        ours, theirs = prefills(runs_of([trial], *methods)), prefills(runs_of([trial], baseline))
-        if ours and theirs:
-            ratios.append(mean(ours) / mean(theirs))
-    return geometric_mean(ratios) if ratios else None
+def prefills(trials: Iterable[Trial], *methods: str) -> list[float]:
+    """The times to the first token, in the runs that read the whole prompt."""
+    return [run["seconds"][0] for run in runs_of(trials, *methods) if not run["reused_tokens"]]
 
 
-def prefills(runs: Iterable[Run]) -> list[float]:
-    return [run["seconds"][0] for run in runs if not run["reused_tokens"]]
+def prefill(trials: Iterable[Trial], *methods: str) -> float | None:
+    """Each prompt's median, as a geometric mean over the prompts."""
+    medians = [median(times) for trial in trials if (times := prefills([trial], *methods))]
+    return geometric_mean(medians) if medians else None
 
 
 @dataclass(frozen=True)
@@ -57,40 +62,28 @@ class Comparison:
     """One method against the baseline."""
 
     runs: list[Run]
-    speeds: list[float]  # one for each trial
-    ratios: list[float]  # those speeds over the baseline's
-    r: float | None  # the time to draft a guess, in plain steps; None without a fixed K
-    v: float | None  # the time to score and verify a round's guesses, likewise
-
-    @property
-    def speed(self) -> float:
-        return geometric_mean(self.speeds)
+    speed: float
+    ratios: list[float]  # its speed over the baseline's, in each trial
+    costs: RoundCosts | None  # None without a fixed K
 
     @property
     def speedup(self) -> float:
         return geometric_mean(self.ratios)
 
-    @property
-    def range(self) -> str:
-        return f"{min(self.ratios):.2f}–{max(self.ratios):.2f}"
 
-
-def compare(trials: Iterable[Trial], method: str, baseline: str = PLAIN) -> Comparison | None:
+def compare(trials: Iterable[Trial], method: str, baseline: str = BASELINE) -> Comparison | None:
     """A trial counts only if both texts went beyond their first token. None if no trial does."""
     counted, speeds, ratios, rs, vs = [], [], [], [], []
     for trial in trials:
-        runs = runs_of([trial], method)
-        ours, theirs = speed(runs), speed(runs_of([trial], baseline))
-        if not ours or not theirs:
-            continue
-        counted += runs
-        speeds.append(ours)
-        ratios.append(ours / theirs)
-        for run in runs:
-            if run["guess_seconds"] is not None and run["scoring_seconds"] is not None:
-                rs.append(run["guess_seconds"] * theirs)
-                vs.append(run["scoring_seconds"] * theirs)
-    return Comparison(counted, speeds, ratios, mean(rs) if rs else None, mean(vs) if vs else None) if counted else None
+        runs, step = runs_of([trial], method), trial["step_seconds"]
+        if (ours := speed(runs)) and (theirs := speed(runs_of([trial], baseline))):
+            counted += runs
+            speeds.append(ours)
+            ratios.append(ours / theirs)
+            rs += [run["guess_seconds"] / step for run in runs if step and run["guess_seconds"] is not None]
+            vs += [run["scoring_seconds"] / step for run in runs if step and run["scoring_seconds"] is not None]
+    costs = RoundCosts(mean(rs), mean(vs)) if rs else None
+    return Comparison(counted, geometric_mean(speeds), ratios, costs) if counted else None
 
 
 def comparisons(trials: Sequence[Trial], methods: Iterable[str]) -> dict[str, Comparison]:
@@ -100,12 +93,24 @@ def comparisons(trials: Sequence[Trial], methods: Iterable[str]) -> dict[str, Co
 
 def plain_ratios(trial: Trial) -> list[float]:
     """Each plain run's speed over that of them all. They do the same work, so any difference is noise."""
-    runs = runs_of([trial], PLAIN)
+    runs = runs_of([trial], BASELINE)
     together = speed(runs)
     return [own / together for run in runs if together and (own := speed([run]))]
 
 
 def noise(trials: Iterable[Trial]) -> float:
     """Plain decoding's fastest run of a prompt over its slowest, as a geometric mean over the trials."""
-    spreads = [max(ratios) / min(ratios) for trial in trials if (ratios := plain_ratios(trial))]
-    return geometric_mean(spreads) if spreads else 1.0
+    return _spread(plain_ratios(trial) for trial in trials)
+
+
+def disturbance(trials: Sequence[Trial]) -> str | None:
+    """What spoilt the timings, if anything did. One stall in a short text doesn't: it moves no median."""
+    if trials and (waited := mean(trial["waited"] for trial in trials)) > BUSY:
+        return f"The machine was busy: minispec waited {waited:.2f} s for a core in each second."
+    plain = (runs_of([trial], BASELINE) for trial in trials)
+    spread = _spread([median(run["seconds"][1:]) for run in runs if run["rounds"]] for runs in plain)
+    return f"Plain decoding's step varied by {spread:.1f}× on the same prompt." if spread > UNSTEADY else None
+
+
+def _spread(groups: Iterable[list[float]]) -> float:
+    return geometric_mean([max(group) / min(group) for group in groups if group] or [1.0])

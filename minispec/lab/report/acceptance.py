@@ -6,12 +6,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from minispec.lab.report.charts import INK, labels, new_chart
-from minispec.lab.report.exhibit import NO_ROUNDS, Exhibit, Passage, shortened
+from minispec.lab.report.charts import INK, labels, new_chart, shortened
+from minispec.lab.report.exhibit import NO_ROUNDS, Exhibit, Passage, listed
 from minispec.lab.results import Results, Sample
 
 LONGEST_NAME = 40  # characters of a task's name in a sentence
-FEWEST = 20  # examined guesses; with fewer, α is too uncertain for a sentence or a full colour
+FEWEST = 20  # examined guesses; with fewer, α is too uncertain for a full colour
 MOST_COLUMNS = 6  # in one map; more would be too narrow for their counts
 FAINT = "#454b54"
 
@@ -50,18 +50,16 @@ def _chart(counts: np.ndarray, tasks: list[str], temperatures: list[float]) -> F
 def _finding(counts: np.ndarray, tasks: list[str], temperatures: list[float]) -> str:
     def rates(names: list[str], *summed: int) -> list[str]:
         cells = zip(names, *counts.sum(axis=summed), strict=True)
-        return [f"{kept / seen:.2f} {name}" for name, kept, seen in cells if seen >= FEWEST]
+        return [f"{kept / n:.2f} {name}" + f" (n = {n} only)" * (int(n) < FEWEST) for name, kept, n in cells if n]
 
-    names = shortened([list(task) for task in tasks], LONGEST_NAME)
-    spans = {
-        "task": sorted(rates([f"on “{name}”" for name in names], 2, 3)),
-        "position": rates([f"at position {i + 1}" for i in range(counts.shape[-1])], 1, 2),
-        "temperature": rates([f"at {each:g}" for each in temperatures], 1, 3),
-    }
+    by_task = sorted(rates([f"on “{name}”" for name in shortened(tasks, LONGEST_NAME)], 2, 3), reverse=True)
+    by_position = rates([f"at {i + 1}" for i in range(counts.shape[-1])], 1, 2)
+    by_temperature = rates([f"at {each:g}" for each in temperatures], 1, 3)
     accepted, examined = counts.sum(axis=(1, 2, 3))
-    sentences = [f"By {by}, it goes from {each[0]} to {each[-1]}." for by, each in spans.items() if len(each) > 1]
-    overall = f"Of {examined:,} examined guesses, {accepted:,} were accepted, so α = {accepted / examined:.2f}."
-    return " ".join([overall, *sentences])
+    return (
+        f"Of {examined:,} examined guesses, {accepted:,} were accepted, so α = {accepted / examined:.2f}. By task, it "
+        f"is {listed(by_task)}. By position: {listed(by_position)}. By temperature: {listed(by_temperature)}."
+    )
 
 
 def _heat_map(axes: Axes, counts: np.ndarray, rows: list[str], columns: list[str]) -> None:

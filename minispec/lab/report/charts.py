@@ -4,11 +4,10 @@ import io
 from contextlib import AbstractContextManager
 
 from matplotlib import font_manager, style
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from rich.cells import cell_len, set_cell_size
 
-from minispec.lab.measure.speedups import Comparison
-from minispec.lab.report.exhibit import shortened
+from minispec.lab.folder import CHART_MARK
 
 # These differ in lightness too, for readers who see few colours.
 BLUE, ORANGE, GREEN, RED, GREY, INK = "#1f66ad", "#e69500", "#1b9470", "#c43d2f", "#8a8f98", "#1d2127"
@@ -44,7 +43,7 @@ def new_chart(height: float) -> Figure:
 
 def png(chart: Figure) -> bytes:
     file = io.BytesIO()
-    chart.savefig(file, format="png", dpi=160)
+    chart.savefig(file, format="png", dpi=160, metadata={"Software": CHART_MARK})
     return file.getvalue()
 
 
@@ -57,18 +56,18 @@ def labels(texts: list[str], limit: int) -> list[str]:
         drawable = character.isprintable() and any(font.get_char_index(ord(character)) for font in fonts)
         return character if drawable else character.encode("unicode_escape").decode()
 
-    return shortened([list(map(spelt, text)) for text in texts], limit)
+    return shortened(["".join(map(spelt, text)) for text in texts], limit)
 
 
-def speedup_bars(axes: Axes, methods: list[Comparison]) -> None:
-    """A bar for each from the top down, red if it loses to plain decoding, with a dot for each trial."""
-    for row, method in enumerate(methods):
-        axes.barh(row, method.speedup, 0.6, color=BLUE if method.speedup >= 1 else RED)
-        axes.plot(method.ratios, [row] * len(method.ratios), "o", ms=4, mfc="white", mec=INK)
-        axes.text(0.99, row, f"{method.speedup:.2f}×", transform=axes.get_yaxis_transform(), ha="right", va="center")
-    axes.axvline(1, color=GREY, lw=1, zorder=0)
-    widest = max(ratio for method in methods for ratio in method.ratios)
-    axes.set(title="Speed-up (dots: single prompts)", xlim=(0, 1.35 * max(1, widest)), ylim=(len(methods) - 0.5, -0.5))
+def shortened(names: list[str], limit: int) -> list[str]:
+    """A name of more than `limit` columns loses its middle. If two then look alike, all are numbered."""
+
+    def cut(name: str, limit: int) -> str:
+        head, tail = set_cell_size(name, limit // 2), set_cell_size(name[::-1], (limit - 1) // 2)[::-1]
+        return name if cell_len(name) <= limit else f"{head}…{tail}"
+
+    short = [cut(name, limit) for name in names]
+    return short if len(set(short)) == len(short) else [f"{n}. {cut(x, limit - 3)}" for n, x in enumerate(names, 1)]
 
 
 def _fonts() -> list[str]:

@@ -1,10 +1,12 @@
 """What the report is made of: exhibits, each a chart with its finding and the numbers behind it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from itertools import accumulate
 
 from matplotlib.figure import Figure
-from rich.cells import cell_len
+
+from minispec.lab.measure.speedups import Comparison, disturbance, noise
+from minispec.lab.results import Trial
 
 NO_ROUNDS = "There is nothing to show: the texts ended before any guess was examined."
 
@@ -40,21 +42,18 @@ def listed(items: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
 
 
-def shortened(spellings: list[list[str]], limit: int) -> list[str]:
-    """Names of at most `limit` columns, each given as its characters' spellings. A long one loses its middle.
-
-    If two then look alike, all are numbered, in the order in which the report lists them everywhere.
-    """
-    names = [_without_middle(name, limit) for name in spellings]
-    if len(set(names)) == len(names):
-        return names
-    return [f"{number}. {_without_middle(name, limit - 3)}" for number, name in enumerate(spellings, 1)]
-
-
-def _without_middle(spellings: list[str], limit: int) -> str:
-    widths = [max(1, cell_len(spelling)) for spelling in spellings]
-    if sum(widths) <= limit:
-        return "".join(spellings)
-    head = sum(total <= limit // 2 for total in accumulate(widths))
-    tail = sum(total <= (limit - 1) // 2 for total in accumulate(reversed(widths)))
-    return "".join([*spellings[:head], "…", *spellings[len(spellings) - tail :]])
+def ranking(found: Mapping[str, Comparison], trials: list[Trial]) -> str:
+    """Name the fastest, and whatever is too close to tell from it. If the timings were disturbed, name none."""
+    speedups = {name: each.speedup for name, each in found.items()}
+    margin, best = noise(trials), max(speedups, key=speedups.__getitem__)
+    speedup = speedups[best]
+    if disturbance(trials):
+        return f"Too noisy to rank: the speed-ups came out between {min(speedups.values()):.2f}× and {speedup:.2f}×."
+    if speedup * margin < 1:
+        return f"All are slower than plain decoding here. The closest is {best}, at {speedup:.2f}×."
+    if speedup < margin:
+        return f"None beats plain decoding by more than the noise. The highest is {best}, at {speedup:.2f}×."
+    sentence = f"The fastest is {best}, at {speedup:.2f}× plain decoding"
+    if close := [name for name, each in speedups.items() if name != best and each * margin > speedup]:
+        sentence += f", but {listed(close)} {'is' if len(close) == 1 else 'are'} within the noise of it"
+    return f"{sentence}."

@@ -2,13 +2,12 @@
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
-from minispec.lab.measure.speedups import Comparison, comparisons, noise, prefill_ratio, prefills, runs_of
+from minispec.engine.methods import AUTO
+from minispec.lab.measure.speedups import Comparison, comparisons, disturbance, noise, prefill, prefills, runs_of
 from minispec.lab.report.charts import BLUE, GREEN, GREY, INK, new_chart
 from minispec.lab.report.exhibit import Exhibit, Table
-from minispec.lab.report.ranking import too_noisy
-from minispec.lab.results import AUTO, PLAIN, Results, Run, Trial, fixed_k
+from minispec.lab.results import BASELINE, Results, Run, Trial, fixed_k
 
 COLOURS = (GREY, BLUE, GREEN)  # plain decoding, fixed K, auto
 SAME_PREFILL = 1.05  # a ratio below this is no difference, however quiet the machine
@@ -25,103 +24,83 @@ def show_latency(results: Results) -> Exhibit | None:
         return None
     fixed, every_k = fixed_k(results["settings"]["k"]), list(map(fixed_k, results["settings"]["ks"]))
     # The prefill comes before any round, so the runs at every K are samples of one distribution.
-    groups = {PLAIN: [PLAIN], fixed: every_k, AUTO: [AUTO]}
-    first = {name: [1000 * each for each in prefills(runs_of(trials, *group))] for name, group in groups.items()}
-    found = comparisons(trials, groups)
+    groups = {BASELINE: [BASELINE], fixed: every_k, AUTO: [AUTO]}
+    first = {name: 1000 * (prefill(trials, *group) or 0) for name, group in groups.items()}
+    finding = f"Is the prefill longer? {_prefill_answer(trials, first[fixed], first[BASELINE])}"
+    found, chart = comparisons(trials, groups), new_chart(8.2)
+    if fixed not in found:
+        chart.set_figheight(1.9)
+        _prefills(chart.subplots(), trials, groups, first)
+        return Exhibit(finding, chart)
 
-    finding = f"Is the prefill longer? {_prefill_answer(trials, every_k)}"
-    if fixed in found:
-        finding += f" How much shorter is the mean decode latency? {_decode_answer(trials, found, fixed)}"
+    panels = chart.subplots(4, height_ratios=[2, 2, 3, 3])
+    _prefills(panels[0], trials, groups, first)
+    _decoding(*panels[1:], trials, found)
+    chart.legend(loc="outside lower center", ncols=3)
+    finding += f" How much shorter is the mean decode latency? {_decode_answer(trials, found[fixed], fixed)}"
+    head = ["method", "prefill", "mean decode latency", "median gap", "95th percentile", "longest gap"]
     rows = [
-        [name, _ms(np.median(first[name])), _ms(1000 / each.speed)]
-        + [_ms(gap) for gap in np.percentile(gaps(each.runs), [50, 95, 100])]
+        [name, *map(_ms, [first[name], 1000 / each.speed, *np.percentile(gaps(each.runs), [50, 95, 100])])]
         for name, each in found.items()
     ]
-    head = ["method", "median prefill", "mean decode latency", "median gap", "95th percentile", "longest gap"]
-    details: list[str | Table] = [Table(head, rows), _bursts(found, fixed)] if fixed in found else []
-    return Exhibit(finding, _chart(trials, first, found), [*details])
+    waits = gaps(found[fixed].runs)
+    bursts = (
+        f"The mean hides the bursts. At {fixed}, {waits.count(0) / len(waits):.0%} of the tokens arrive together with "
+        "the one before, and each of the others waits for a whole round. The draft has a prefill too. It comes after "
+        "the first token, so it lengthens the first round and counts as decode latency."
+    )
+    return Exhibit(finding, chart, [Table(head, rows), bursts])
 
 
-def _prefill_answer(trials: list[Trial], methods: list[str]) -> str:
-    ratio = prefill_ratio(trials, methods) or 1.0
-    plain = [prefills(runs_of([trial], PLAIN)) for trial in trials]
-    margin = max(SAME_PREFILL, *(max(times) / min(times) for times in plain))
+def _prefill_answer(trials: list[Trial], ours: float, plain: float) -> str:
+    repeats = [prefills([trial], BASELINE) for trial in trials]
+    ratio, margin = ours / plain, max(SAME_PREFILL, *(max(times) / min(times) for times in repeats))
     measured = f"with a draft, the first token took {ratio:.2f}× plain decoding's time"
-    if too_noisy(trials):
+    measured += f" ({_ms(ours)} against {_ms(plain)})"
+    if disturbance(trials):
         return f"Too noisy to say: {measured}."
     if ratio > margin:
         return f"It was in this run: {measured}, though the target does the same work."
     return f"No: {measured}" + (", which is within the noise." if ratio > 1 / margin else ".")
 
 
-def _decode_answer(trials: list[Trial], found: dict[str, Comparison], fixed: str) -> str:
-    speedup, margin = found[fixed].speedup, noise(trials)
-    ours, plain = 1000 / found[fixed].speed, 1000 * speedup / found[fixed].speed
+def _decode_answer(trials: list[Trial], found: Comparison, fixed: str) -> str:
+    speedup, margin = found.speedup, noise(trials)
+    ours, plain = 1000 / found.speed, 1000 * speedup / found.speed
     measured = f"{_ms(ours)} a token at {fixed}, against {_ms(plain)}"
-    if too_noisy(trials):
+    if disturbance(trials):
         return f"Too noisy to say: {measured}."
     if 1 / margin <= speedup <= margin:
         return f"The difference is within the noise: {measured}."
     return f"By {1 - 1 / speedup:.0%}: {measured}." if speedup > 1 else f"It is longer here: {measured}."
 
 
-def _bursts(found: dict[str, Comparison], fixed: str) -> str:
-    waits = gaps(found[fixed].runs)
-    return (
-        f"The mean hides the bursts. At {fixed}, {waits.count(0) / len(waits):.0%} of the tokens arrive together with "
-        "the one before, and each of the others waits for a whole round. The draft has a prefill too. It comes after "
-        "the first token, so it lengthens the first round and counts as decode latency."
-    )
-
-
 def _ms(value: float | np.floating) -> str:
     return f"{value:.2f} ms" if 0 < value < 10 else f"{value:,.0f} ms"
 
 
-def _chart(trials: list[Trial], first: dict[str, list[float]], found: dict[str, Comparison]) -> Figure:
-    colours = dict(zip(first, COLOURS, strict=True))
-    chart = new_chart(8.2 if found else 1.9)
-    panels = chart.subplots(4, height_ratios=[2, 2, 3, 3]) if found else [chart.subplots()]
-    _prefills(panels[0], first)
-    if found:
-        _mean_latencies(panels[1], found, colours)
-        _gaps(panels[2], found, colours)
-        longest = max(trials, key=lambda trial: len(runs_of([trial], PLAIN)[0]["tokens"]))
-        _arrivals(panels[3], [runs_of([longest], method)[0] for method in colours])
-        chart.legend(loc="outside lower center", ncols=3)
-    return chart
+def _prefills(axes: Axes, trials: list[Trial], groups: dict[str, list[str]], first: dict[str, float]) -> None:
+    for row, (name, methods) in enumerate(groups.items()):
+        waits = 1000 * np.array(prefills(trials, *methods))
+        axes.plot(waits, row + np.linspace(-0.2, 0.2, len(waits)), "o", ms=4, color=COLOURS[row], alpha=0.7)
+        axes.vlines(first[name], row - 0.35, row + 0.35, color=INK)
+    axes.set_yticks(range(3), [BASELINE, "any K", AUTO])
+    axes.set(title="Prefill latency (dots: single runs)", xlabel="ms to the first token", ylim=(2.5, -0.5))
+    axes.set_xlim(0, 1.05 * axes.get_xlim()[1])
 
 
-def _prefills(axes: Axes, first: dict[str, list[float]]) -> None:
-    for row, (waits, colour) in enumerate(zip(first.values(), COLOURS, strict=True)):
-        axes.plot(waits, row + np.linspace(-0.2, 0.2, len(waits)), "o", ms=4, color=colour, alpha=0.7)
-        axes.vlines(np.median(waits), row - 0.35, row + 0.35, color=INK)
-    axes.set_yticks(range(len(first)), [PLAIN, "any K", AUTO])
-    axes.set(title="Prefill latency (line: median)", xlabel="ms to the first token", ylim=(len(first) - 0.5, -0.5))
-    axes.set_xlim(0, 1.08 * max(map(max, first.values())))
-
-
-def _mean_latencies(axes: Axes, found: dict[str, Comparison], colours: dict[str, str]) -> None:
-    means = [1000 / each.speed for each in found.values()]
-    bars = axes.barh(list(found), means, 0.65, color=[colours[name] for name in found])
-    axes.bar_label(bars, [_ms(each) for each in means], padding=4)
-    axes.set(title="Mean decode latency", xlabel="ms a token", xlim=(0, 1.25 * max(means)))
-    axes.invert_yaxis()
-
-
-def _gaps(axes: Axes, found: dict[str, Comparison], colours: dict[str, str]) -> None:
-    for name, each in found.items():
-        axes.ecdf(gaps(each.runs), color=colours[name], lw=2)
-    axes.set(title="Share of the tokens that waited no longer", xlabel="ms after the token before")
-    axes.set_yticks([0, 0.25, 0.5, 0.75, 0.95], ["0", "25%", "50%", "75%", "95%"])
-    axes.update_datalim([(0, 0)])
-    axes.set_ylim(0, 1.02)
-    axes.grid(axis="y")
-
-
-def _arrivals(axes: Axes, runs: list[Run]) -> None:
-    for run, colour in zip(runs, COLOURS, strict=True):
+def _decoding(means: Axes, waits: Axes, arrivals: Axes, trials: list[Trial], found: dict[str, Comparison]) -> None:
+    longest = max(trials, key=lambda trial: len(runs_of([trial], BASELINE)[0]["tokens"]))
+    for (name, each), colour in zip(found.items(), COLOURS, strict=False):
+        means.bar_label(means.barh(name, 1000 / each.speed, 0.65, color=colour), fmt=_ms, padding=4)
+        waits.ecdf(gaps(each.runs), color=colour, lw=2)
+        run = runs_of([longest], name)[0]
         times, tokens = 1000 * np.cumsum([0, *run["seconds"]]), np.cumsum([0, *run["delivered"]])
-        axes.step(times, tokens, where="post", color=colour, lw=2, label=run["method"])
-    axes.set(title="One request: a round's tokens arrive together", xlabel="ms after the request", ylabel="tokens")
-    axes.set(xlim=(0, None), ylim=(0, None))
+        arrivals.step(times, tokens, where="post", color=colour, lw=2, label=name)
+    means.set(title="Mean decode latency", xlabel="ms a token", xmargin=0.25)
+    means.invert_yaxis()
+    waits.set(title="Share of the tokens that waited no longer", xlabel="ms after the token before", ylim=(0, 1.02))
+    waits.set_yticks([0, 0.25, 0.5, 0.75, 0.95], ["0", "25%", "50%", "75%", "95%"])
+    waits.grid(axis="y")
+    arrivals.set(title="One request: a round's tokens arrive together", xlabel="ms after the request", ylabel="tokens")
+    arrivals.set(xlim=(0, None), ylim=(0, None))

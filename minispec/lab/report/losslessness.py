@@ -6,13 +6,9 @@ from scipy.stats import binom
 
 from minispec.lab.report.charts import BLUE, INK, ORANGE, PURPLE, RED, labels, new_chart
 from minispec.lab.report.exhibit import Exhibit, Passage, Table, listed
-from minispec.lab.results import Frequencies, Results, own_methods
+from minispec.lab.results import Frequencies, Results
 
-SOURCES = {
-    "lab": ("the token rule", BLUE),
-    "wrong": ("resampling from p", RED),
-    "draft": ("the draft alone", ORANGE),
-}
+SERIES = {"lab": ("the token rule", BLUE), "wrong": ("resampling from p", RED), "draft": ("the draft alone", ORANGE)}
 SIGNIFICANCE = 0.001
 CONTEXT = 400  # characters shown
 
@@ -28,8 +24,7 @@ def show_losslessness(results: Results) -> Exhibit | None:
     if (found := results["frequencies"]) is None:
         return None
     draws = sum(found["counts"]["lab"])
-    own = own_methods(results, "verifier")
-    names = {source: name for source, (name, _) in SOURCES.items()} | {rule: f"your {rule}" for rule in own}
+    names = {source: SERIES[source][0] if source in SERIES else f"your {source}" for source in found["counts"]}
     shares = {source: np.array(found["counts"][source]) / draws for source in names}
     gaps = {source: float(np.abs(shares[source] - found["p"]).max()) for source in names}
     tests = {source: p_value(found["counts"][source], found["p"]) for source in names}
@@ -43,14 +38,9 @@ def show_losslessness(results: Results) -> Exhibit | None:
         for source, name in names.items()
     ]
     context = found["context"] if len(found["context"]) <= CONTEXT else f"…{found['context'][-CONTEXT:]}"
-    return Exhibit(
-        finding,
-        _chart(found, shares, draws),
-        [
-            Table(["tokens from", "largest gap to p", "p-value"], rows),
-            Passage(f"The text before the position · temperature {found['temperature']:g}", context),
-        ],
-    )
+    text = Passage(f"The text before the position · temperature {found['temperature']:g}", context)
+    table = Table(["tokens from", "largest gap to p", "p-value"], rows)
+    return Exhibit(finding, _chart(found, shares, draws), [table, text])
 
 
 def _chart(found: Frequencies, shares: dict[str, np.ndarray], draws: int) -> Figure:
@@ -60,7 +50,7 @@ def _chart(found: Frequencies, shares: dict[str, np.ndarray], draws: int) -> Fig
     x = np.arange(len(p))
     width = 0.78 / len(shares)
     for number, source in enumerate(shares):
-        name, colour = SOURCES.get(source, ("your rule", PURPLE))
+        name, colour = SERIES.get(source, ("your rule", PURPLE))
         offset = (number + 0.5) * width - 0.39
         above.bar(x + offset, shares[source], width, color=colour, label=name)
         if source != "draft":  # its gaps would dwarf the rules'

@@ -2,33 +2,35 @@
 
 import base64
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from minispec.lab.diagnosis import why_slow
 from minispec.lab.folder import CHARTS, PAGE
+from minispec.lab.measure.speedups import alpha, compare, disturbance
 from minispec.lab.report.acceptance import show_acceptance
 from minispec.lab.report.charts import chart_style, png
-from minispec.lab.report.drafts import show_drafts
 from minispec.lab.report.exhibit import Passage, Table
 from minispec.lab.report.latency import show_latency
 from minispec.lab.report.losslessness import show_losslessness
-from minispec.lab.report.methods import show_methods
-from minispec.lab.report.ranking import noise_warning
-from minispec.lab.report.row_costs import show_row_costs
+from minispec.lab.report.methods import show_drafts, show_methods
+from minispec.lab.report.row_costs import show_batch_size, show_row_costs
 from minispec.lab.report.speed import show_speed
-from minispec.lab.results import Results
+from minispec.lab.results import Results, fixed_k
 
-SHOWS = (show_speed, show_acceptance, show_latency, show_losslessness, show_drafts, show_row_costs, show_methods)
+SHOWS = [show_speed, show_acceptance, show_latency, show_losslessness]
+SHOWS += [show_drafts, show_row_costs, show_batch_size, show_methods]
 
 
 @dataclass(frozen=True)
 class Report:
     files: dict[str, bytes]
+    notices: list[str]  # that the timings are spoilt, and why speculation loses
     findings: list[str]
-    warning: str | None = None  # that the timings are too noisy to rank
 
 
 def render(results: Results) -> Report:
@@ -45,12 +47,24 @@ def render(results: Results) -> Report:
     )
     templates.tests |= {"table": lambda x: isinstance(x, Table), "passage": lambda x: isinstance(x, Passage)}
     embedded = {name: base64.b64encode(image).decode() for name, image in images.items()}
-    warning = noise_warning(results["trials"])
-    page = templates.get_template("report.html.jinja").render(
-        results, exhibits=exhibits, images=embedded, warning=warning
-    )
+    notices, template = list(_notices(results)), templates.get_template("report.html.jinja")
+    page = template.render(results, exhibits=exhibits, images=embedded, notices=notices)
     files = {f"{name}.png": image for name, image in images.items()} | {PAGE: page.encode()}
-    return Report(files, list(dict.fromkeys(exhibit.finding for exhibit in exhibits.values())), warning)
+    return Report(files, notices, list(dict.fromkeys(exhibit.finding for exhibit in exhibits.values())))
+
+
+def _notices(results: Results) -> Iterator[str]:
+    if cause := disturbance(results["trials"]):
+        yield (
+            f"This run is too noisy to rank. {cause} So r and v may be several times off, and no K, draft or method "
+            "is named as the best. α, tokens a round and losslessness still hold. Run again on an idle machine."
+        )
+    settings, backend = results["settings"], results["machine"]["backend"]
+    k, small = settings["k"], settings["small_target"]
+    if (found := compare(results["trials"], fixed_k(k))) and (small or found.speedup < 1 and not cause):
+        drafter = "head" if settings["head"] else "model"
+        why = why_slow(alpha(found.runs), k, found.costs, drafter=drafter, backend=backend, small_target=small)
+        yield f"At K = {k}, speculation ran at {found.speedup:.2f}× plain decoding's speed. {why}"
 
 
 def _visible(value: Any) -> Any:

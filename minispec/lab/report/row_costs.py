@@ -1,22 +1,26 @@
-"""What a pass costs against the number of tokens that it scores, which decides whether any draft can pay."""
+"""What a pass costs against the tokens that it scores, and what follows from that for a server's batches."""
 
-from minispec.lab.report.charts import BLUE, GREY, ORANGE, new_chart
-from minispec.lab.report.exhibit import Exhibit, Table
-from minispec.lab.results import Results
+import numpy as np
 
-CACHED_WEIGHTS = 50_000_000  # with fewer, a good part may stay in a processor's cache
+from minispec.lab.measure.speedups import alpha, compare
+from minispec.lab.report.charts import BLUE, GREY, ORANGE, RED, new_chart
+from minispec.lab.report.exhibit import NO_ROUNDS, Exhibit, Table
+from minispec.lab.results import Results, fixed_k
+from minispec.theory import speedup
+
+MOST_ROWS = 16  # in the chart of a pass
 
 
 def show_row_costs(results: Results) -> Exhibit | None:
     if not (measured := results["row_costs"]):
         return None
     chart = new_chart(4.3)
-    axes, counts = chart.subplots(), range(1, len(measured[0]["seconds"]) + 1)
+    axes, counts = chart.subplots(), measured[0]["rows"][:MOST_ROWS]
     scored = min(results["settings"]["k"] + 1, counts[-1])
     clauses, table = [], []
     for costs in measured:
         name = f"the tuned {costs['backend']} kernels" if costs["tuned"] else f"{costs['backend']} array code"
-        v = [seconds / costs["seconds"][0] for seconds in costs["seconds"]]
+        v = [seconds / costs["seconds"][0] for seconds in costs["seconds"][:MOST_ROWS]]
         axes.plot(counts, v, "o-", ms=5, color=BLUE if costs["tuned"] else ORANGE, lw=2, label=name)
         clauses.append(f"{v[scored - 1]:.2f} in {name}")
         times = [f"{1000 * costs['seconds'][n - 1]:.2f} ms" for n in (1, scored)]
@@ -32,9 +36,40 @@ def show_row_costs(results: Results) -> Exhibit | None:
     layers, weights = measured[0]["layers"], measured[0]["weights"]
     scope = f"Timed on the target's output layer and {layers} of its layers: {weights / 1e6:,.1f} million weights. " + (
         "So few may stay in the processor's cache, and then a pass isn't memory-bound on any backend."
-        if weights < CACHED_WEIGHTS
+        if results["settings"]["small_target"]
         else "That is far more than a processor's cache holds, so further layers would cost alike."
     )
     head = ["backend", "1 token", f"{scored} tokens", "v", "limit with a free, perfect draft"]
     finding = f"Against a pass over one token, scoring {scored} costs v = {' and '.join(clauses)}."
     return Exhibit(finding, chart, [Table(head, table), scope])
+
+
+def show_batch_size(results: Results) -> Exhibit | None:
+    """A batch of B requests makes passes of B tokens when plain, and of B·(K + 1) when speculating."""
+    if not (measured := [each for each in results["row_costs"] if each["backend"] == results["machine"]["backend"]]):
+        return None
+    k, rows, seconds = results["settings"]["k"], measured[0]["rows"], measured[0]["seconds"]
+    found = compare(results["trials"], fixed_k(k))
+    if not (found and found.costs) or (rate := alpha(found.runs)) is None:
+        return Exhibit(NO_ROUNDS)
+    chart = new_chart(3.9)
+    axes, sentences = chart.subplots(), [f"Derived, not measured, with α = {rate:.2f} and r = {found.costs.r:.2f}."]
+    for guesses, colour in {1: ORANGE, min(k, rows[-1] - 1): BLUE}.items():
+        sizes = np.arange(1, rows[-1] // (guesses + 1) + 1)
+        vs = np.interp(sizes * (guesses + 1), rows, seconds) / np.interp(sizes, rows, seconds)
+        gains = np.array([speedup(rate, guesses, found.costs.r, v) for v in vs])
+        axes.plot(sizes, gains, "o-", color=colour, lw=2, ms=4, label=fixed_k(guesses))
+        verdict = f"it still gains at a batch of {sizes[-1]}, the largest that the timed passes cover"
+        if (losing := np.flatnonzero(gains <= 1)).size:
+            size = sizes[losing[0]]
+            verdict = f"the break-even is a batch of {size}" if size > 1 else "even one request loses"
+            axes.plot(size, gains[losing[0]], "o", ms=12, mfc="none", mec=RED, mew=2)
+        sentences.append(f"At K = {guesses}, one request gets {gains[0]:.2f}×, and {verdict}.")
+    axes.axhline(1, color=GREY, label="plain decoding, batched alike")
+    axes.plot([], [], "o", ms=12, mfc="none", mec=RED, mew=2, label="break-even: no gain left")
+    axes.set(title="Speed-up against batch size (derived)", xlabel="requests decoded together", ylabel="speed-up")
+    ticks = [2**n for n in range((rows[-1] // 2).bit_length())]
+    axes.set(xscale="log", xticks=ticks, xticklabels=ticks, ylim=(0, 1.1 * axes.get_ylim()[1]))
+    axes.minorticks_off()
+    chart.legend(loc="outside lower center", ncols=2)
+    return Exhibit(" ".join(sentences), chart)

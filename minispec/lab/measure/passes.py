@@ -1,0 +1,63 @@
+"""What a pass of the target costs on this machine, by the number of tokens that it scores."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from statistics import median
+from time import perf_counter
+
+from threadpoolctl import threadpool_limits
+
+from minispec.common.errors import ignore
+from minispec.engine.pair import Pair
+from minispec.lab.results import RowCosts
+from minispec.model.cache import Reader
+from minispec.model.config import Config
+from minispec.model.weights import build
+from minispec.ops.choose import choose
+
+ROWS = range(1, 17)
+BATCH_ROWS = {"cpu": (24, 32, 48, 64, 96), "gpu": (24, 32, 48, 64, 96, 128, 192, 256, 384)}  # for the batch sizes
+
+
+def time_rows(pair: Pair, backend: str, weights: int, threads: int | None) -> RowCosts:
+    """Only the first layers and the output layer are timed, as array code needs a float32 copy of their weights."""
+    depth, weights = first_layers(pair.config, weights)
+    rows = list(ROWS)
+    with threadpool_limits(threads, "blas"):
+        if backend == pair.ops.name:
+            model = replace(pair.target, layers=pair.target.layers[:depth])
+            rows += [n for n in BATCH_ROWS["cpu" if backend in ("cpu", "numpy") else "gpu"] if n < pair.config.context]
+        else:
+            ops = choose(backend, threads, ignore)
+            model = build(replace(pair.config, layers=depth), pair.target_checkpoint.tensor, ops, pair.vocabulary)
+        reader = Reader(model)
+        seconds = pass_seconds([(reader, n) for n in rows], [])
+    return RowCosts(backend=backend, tuned=model.ops.tuned, layers=depth, weights=weights, rows=rows, seconds=seconds)
+
+
+def pass_seconds(passes: Sequence[tuple[Reader, int]], text: list[int], repeats: int = 5) -> list[float]:
+    """For each (reader, rows), the median time to score that many rows after `text`.
+
+    The passes take turns, so a noisy moment falls on all alike and none finds its weights in the
+    CPU's cache more often than decoding would. The first turn, which reads the text, isn't counted.
+    """
+    for reader, rows in passes:
+        reader.reserve(len(text) + rows)
+    times: list[list[float]] = [[] for _ in passes]
+    for _ in range(1 + repeats):
+        for (reader, rows), seconds in zip(passes, times, strict=True):
+            start = perf_counter()
+            float(reader.score(text + [0] * rows, rows)[-1, 0])  # fetching a number waits for a GPU
+            seconds.append(perf_counter() - start)
+    return [median(seconds[1:]) for seconds in times]
+
+
+def first_layers(config: Config, enough: int) -> tuple[int, int]:
+    """How many layers, with the output layer, come closest to `enough` weights; and how many they have.
+
+    Once weights overflow the CPU's cache, more layers cost alike and only make a timing take longer.
+    """
+    layer = config.hidden * (2 * (config.heads + config.kv_heads) * config.head_dim + 3 * config.mlp)
+    output = config.hidden * config.vocabulary
+    depth = min(config.layers, max(1, round((enough - output) / layer)))
+    return depth, output + depth * layer
