@@ -10,7 +10,7 @@ import ml_dtypes
 import numpy as np
 from safetensors.numpy import save_file
 
-from minispec.auto.given_timings import GivenTimings
+from minispec.audit.given_timings import GivenTimings
 from minispec.auto.timings import MOST_ROWS
 from minispec.engine.api import Engine
 from minispec.engine.pair import names

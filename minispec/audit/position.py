@@ -10,14 +10,15 @@ import numpy as np
 
 from minispec.audit.empirical import FALSE_ALARM, fits, frequencies
 from minispec.audit.exact import first_tokens, target_distribution
+from minispec.audit.given_timings import GivenTimings
 from minispec.audit.guard import called
 from minispec.audit.scripted import Text, random_pair, random_transformer
 from minispec.audit.verdict import Mistake, Verdict
-from minispec.auto.given_timings import GivenTimings
 from minispec.auto.loop import TreeRound, coupled
 from minispec.auto.planner import Planner, Request
 from minispec.auto.timings import MOST_ROWS
 from minispec.auto.tree import Tree
+from minispec.auto.window import Window
 from minispec.decode import plain
 from minispec.engine.api import Engine
 from minispec.model.cache import Reader
@@ -121,7 +122,7 @@ def _planner(steps: dict[str, float], target: Reader, request: Request) -> Plann
     timings = GivenTimings({model: (step * rows).tolist() for model, step in ({"target": 1.0} | steps).items()})
     # In the first texts the draft is the target, which is right. Later it is another model, which is mostly wrong.
     draft_model = target.model if request.seed < TEXTS / 2 else _model(request.seed + 1)
-    draft = Reader(draft_model) if "draft" in steps else None
+    draft = Window(Reader(draft_model)) if "draft" in steps else None
     self_draft = SelfDraft(target, rounded_copy(target.model)) if "self" in steps else None
     return Planner(timings, draft, request, self_draft)
 

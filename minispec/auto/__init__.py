@@ -1,1 +1,1 @@
-"""The fastest method that we know: trees of guesses, planned by cost, checked by coupled sampling."""
+"""`--drafter auto`: trees of guesses, planned by cost, checked by coupled sampling."""

@@ -1,7 +1,6 @@
-"""How likely a guess is to be accepted: a first estimate, corrected by what this request has shown."""
+"""How likely a guess is to be accepted: what its source says, times how far that source is believed."""
 
 import math
-from collections import defaultdict
 
 import numpy as np
 
@@ -11,7 +10,8 @@ from minispec.sampling import Logits, Sampling, noise_for
 # so its scores are multiplied by this before their softmax is taken.
 SHARPNESS = {"draft": 1.0, "self": 4.0}
 USUALLY_RIGHT = {"draft": 0.7, "self": 0.94}  # how often a model's best token is the target's, before any evidence
-PRIOR = 10.0  # a first estimate weighs as much as this many accepted guesses
+PRIOR = 2.5  # a source starts as if so many guesses had been promised and had stayed
+SLACK = 1.2  # and is believed in full unless it falls short by more, as bad luck alone would often make it
 MEMORY = 0.97  # the share of the evidence that outlasts a round
 
 
@@ -19,7 +19,7 @@ def with_noise(logits: Logits, sampling: Sampling, seed: int, position: int) -> 
     """A model's logits plus the noise that the target will draw this position with: the best is its guess."""
     if sampling.temperature == 0:
         return logits
-    if sampling.top_k is not None or sampling.top_p is not None:
+    if sampling.top_k or sampling.top_p or sampling.min_p:
         logits = np.where(np.isfinite(sampling.scores(logits)), logits, -np.inf)
     return (logits + min(sampling.temperature, 1e3) * noise_for(logits, seed, position)).astype(np.float32)
 
@@ -40,21 +40,25 @@ def copy_estimate(length: int) -> float:
 
 
 class Acceptance:
-    """For each kind of guess, how many were accepted against how many the first estimates promised."""
+    """For each source, how many of its first choices stayed, against how many it promised and how many it made."""
 
     def __init__(self) -> None:
-        self._accepted: defaultdict[str, float] = defaultdict(float)
-        self._promised: defaultdict[str, float] = defaultdict(float)
+        self._counts = {source: [0.0, 0.0, 0.0] for source in ("lookup", *USUALLY_RIGHT)}
 
-    def corrected(self, kind: str, estimate: float) -> float:
-        return min(0.99, estimate * (self._accepted[kind] + PRIOR) / (self._promised[kind] + PRIOR))
+    def trust(self, source: str) -> float:
+        """At most 1: a draft's own probabilities are about right, unless it is a useless one."""
+        stayed, promised, _ = self._counts[source]
+        return min(1.0, SLACK * (stayed + PRIOR) / (promised + PRIOR))
 
-    def record(self, kind: str, estimate: float, accepted: bool) -> None:
-        self._accepted[kind] += accepted
-        self._promised[kind] += estimate
+    def agreement(self, model: str) -> float:
+        """How often the model's best token is expected to be the target's, before the model has been asked."""
+        stayed, _, made = self._counts[model]
+        return min(USUALLY_RIGHT[model], SLACK * (stayed + PRIOR * USUALLY_RIGHT[model]) / (made + PRIOR))
+
+    def record(self, source: str, estimate: float, accepted: bool) -> None:
+        stayed, promised, made = self._counts[source]
+        self._counts[source] = [stayed + accepted, promised + estimate, made + 1]
 
     def fade(self) -> None:
-        """Forget a little, so that a kind which was given up on is tried again in time."""
-        for kind in self._promised:
-            self._accepted[kind] *= MEMORY
-            self._promised[kind] *= MEMORY
+        """Forget a little, so that a source which was given up on is tried again in time."""
+        self._counts = {source: [MEMORY * count for count in counts] for source, counts in self._counts.items()}

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Set
 from dataclasses import dataclass, field
 
-from minispec.auto.acceptance import USUALLY_RIGHT, Acceptance, copy_estimate, estimates
+from minispec.auto.acceptance import Acceptance, copy_estimate, estimates
 from minispec.auto.tree import Tree
 from minispec.draft import longest_match
 
@@ -15,7 +15,7 @@ class Guess:
     path: list[int]  # the tokens from the root to this one
     reach: float = 1.0  # the probability that all of them are accepted
     source: str = ""
-    estimate: float = 1.0  # that this one is, given the others, before any correction
+    estimate: float = 1.0  # that this one is, given the others, as its source says
     asked: str = ""  # the model that has said what follows, if one has
     match: tuple[int, int] = (0, 0)  # the end and the length of lookup's match after this path
     children: list["Guess"] = field(default_factory=list)  # the likeliest first
@@ -40,10 +40,6 @@ class Candidates:
 
     def can_grow(self, guess: Guess) -> bool:
         return len(guess.path) < self._depth and not (guess.path and guess.path[-1] in self._eos)
-
-    def agreement(self, model: str) -> float:
-        """How often this model's best token is expected to be the target's."""
-        return self._acceptance.corrected(f"step of {model}", USUALLY_RIGHT[model])
 
     def look_up(self, guess: Guess, match: tuple[int, int] | None = None) -> None:
         """Go on from `guess` with what followed the earlier copy of its ending."""
@@ -86,17 +82,16 @@ class Candidates:
         """Note how each guess fared along the tokens that followed `guess`, whether or not it had been sent."""
         for token in tokens:
             right = next((child for child in guess.children if child.path[-1] == token), None)
-            for child in guess.children:
-                self._acceptance.record(child.source, child.estimate, child is right)
-            if guess.asked:
-                best_was_right = right is not None and right is guess.children[0]
-                self._acceptance.record(f"step of {guess.asked}", USUALLY_RIGHT[guess.asked], best_was_right)
+            if best := next(iter(guess.children), None):
+                self._acceptance.record(best.source, best.estimate, best is right)
+            elif guess.asked:  # nothing that the model said was worth keeping
+                self._acceptance.record(guess.asked, 0.0, False)
             if right is None:
                 return
             guess = right
 
     def _add(self, parent: Guess, token: int, source: str, estimate: float) -> Guess | None:
-        reach = parent.reach * self._acceptance.corrected(source, estimate)
+        reach = parent.reach * min(0.99, estimate * self._acceptance.trust(parent.asked or source))
         if reach < NEGLIGIBLE or not self.can_grow(parent):
             return None
         parent.children.append(Guess([*parent.path, token], reach, source, estimate))

@@ -1,9 +1,11 @@
 """Deciding who guesses, and how far.
 
 Lookup and the small draft guess for the self-draft, and the self-draft's text is the guess for the
-target. One rule decides everything. A guess is worth the probability that decoding reaches it, in
-tokens, and time is worth the tokens that decoding has lately made in it. A pass is made, and a guess
-is sent, only if it is expected to bring more than it costs. So a level that doesn't pay is left out.
+target. Three steps decide what to do next:
+
+1. A guess is worth the probability that decoding reaches it, in tokens.
+2. Time is worth the tokens that decoding has lately made in it.
+3. A pass is made, and a guess is sent, only if it is worth more than its time. So a level that doesn't pay is left out.
 """
 
 from collections.abc import Iterable, Set
@@ -13,19 +15,23 @@ from time import perf_counter
 
 import numpy as np
 
-from minispec.auto.acceptance import Acceptance, with_noise
+from minispec.auto.acceptance import MEMORY, Acceptance, with_noise
 from minispec.auto.candidates import Candidates, Guess
 from minispec.auto.loop import TreeRound
-from minispec.auto.pace import RISK, Pace
 from minispec.auto.timings import MOST_ROWS, Timings
 from minispec.auto.tree import Reason, Tree
 from minispec.auto.window import Window
-from minispec.model.cache import Reader, shared_prefix
+from minispec.model.cache import shared_prefix
 from minispec.model.self_draft import SelfDraft
 from minispec.ops.backend import Ops
 from minispec.sampling import Sampling
 
 TOP = 8  # of a model's tokens at one position, so many are looked at
+SHORT_STEP = 1.2e-3  # seconds. Under that, planning in Python would take more than it saves
+PREFILL_SHARE = (
+    0.03  # of the time that the rest of the answer would take plain decoding: the draft may read for so long
+)
+SURE_TOKENS = 32  # the rest of a new answer is taken to be so long
 
 
 @dataclass(frozen=True)
@@ -49,55 +55,52 @@ class Planner:
     """The guesser of one request."""
 
     def __init__(
-        self, costs: Timings, draft: Reader | Window | None, request: Request, self_draft: SelfDraft | None = None
+        self,
+        timings: Timings,
+        window: Window | None,
+        request: Request,
+        self_draft: SelfDraft | None = None,
+        acceptance: Acceptance | None = None,
     ) -> None:
-        self._timings, self._request, self._self_draft = costs, request, self_draft
-        self._window = draft if isinstance(draft, Window | None) else Window(draft)
-        self._acceptance = Acceptance()
-        self._pace = Pace()
+        self._timings, self._window, self._request, self._self_draft = timings, window, request, self_draft
+        self._acceptance = acceptance or Acceptance()
         self._two_levels = False  # whether the self-draft took part in the last round
-        self._candidates = Candidates([], 0, request.eos, self._acceptance)  # of the round under way
-        self._rows, self._resting = 1, 0
-        self._prefill_seconds = 0.0
+        self._written = 0
+        self._tokens, self._steps = 6.0, 3.0  # made and spent lately. The start is hopeful: twice plain decoding's pace
 
     def plan(self, text: list[int], depth: int) -> Tree:
-        self._began = perf_counter()
-        if self._resting:
-            return Tree(text[-1:], reason="too_dear")
-        reach = min(depth, MOST_ROWS - 1) if self._timings.knows_a_plain_step() else 0  # every price depends on it
-        candidates = self._candidates = Candidates(text, reach, self._request.eos, self._acceptance)
-        tip = candidates.root  # the end of the self-draft's text
+        self._spent = 0.0
+        step = self._timings.step_seconds()
+        if step is None or step < SHORT_STEP or depth == 0:
+            return Tree(text[-1:], reason="no_room" if depth == 0 else "short_steps" if step else "timing")
+        candidates = self._candidates = Candidates(text, min(depth, MOST_ROWS - 1), self._request.eos, self._acceptance)
+        tip, prices = candidates.root, self._prices()  # the tip is the end of the self-draft's text
         while True:
-            prices = self._prices()
             if (guess := self._worth_a_draft_step(tip, prices)) and self._ask_draft(text, depth, guess):
-                continue
-            if not (tree := self._worth_a_self_pass(tip, prices)):
+                self._spent += prices.draft_step
+            elif tree := self._worth_a_self_pass(tip, prices):
+                self._spent += prices.self_draft[len(tree.tokens) - 1]
+                tip = self._ask_self_draft(text, tip, tree)
+            else:
                 break
-            tip = self._ask_self_draft(text, tip, tree)
         self._two_levels = tip is not candidates.root
         count, _ = _best_count(_reaches(candidates.root), prices.target)
-        self._rows = count + 1
-        sought: Reason = "too_dear" if candidates.root.children else "none_found"
-        reason: Reason = "no_room" if not depth else sought if reach else "timing"
+        self._spent = (self._spent + prices.target[count]) / prices.target[0]
+        reason: Reason = "too_dear" if candidates.root.children or self._window or self._self_draft else "none_found"
         return replace(candidates.tree(candidates.root, count), reason=reason)
 
     def observe(self, round_: TreeRound, pass_seconds: float) -> None:
-        if self._resting:
-            self._resting -= 1
-            return
-        tokens, seconds = round_.tokens, perf_counter() - self._began
-        self._timings.record("target", self._rows, pass_seconds)
-        self._acceptance.fade()
-        self._candidates.learn(self._candidates.root, tokens)
-        step_seconds = self._timings.passes("target")[0] * self._timings.unit_seconds
-        self._pace.record(len(tokens), (seconds - self._prefill_seconds) / step_seconds)
-        self._timings.tokens += len(tokens) + self._pace.rest
-        self._prefill_seconds = 0.0
-        self._resting = self._pace.rest
+        self._timings.record("target", len(round_.tree.tokens), pass_seconds)
+        self._timings.tokens += len(round_.tokens)
+        self._written += len(round_.tokens)
+        if self._spent:
+            self._acceptance.fade()
+            self._candidates.learn(self._candidates.root, round_.tokens)
+            self._tokens, self._steps = MEMORY * self._tokens + len(round_.tokens), MEMORY * self._steps + self._spent
 
     def _prices(self) -> Prices:
         target = self._timings.passes("target")
-        pace = self._pace.tokens_a_step() / target[0]
+        pace = max(1.0, self._tokens / self._steps) / target[0]
         self_draft = self._timings.passes("self") if self._self_draft else [np.inf]
         draft_step = self._timings.passes("draft")[0] if self._window else np.inf
         return Prices([pace * cost for cost in target], [pace * cost for cost in self_draft], pace * draft_step)
@@ -109,7 +112,7 @@ class Planner:
         if not unasked or self._window is None:
             return None
         guess = max(unasked, key=Guess.dead_end)
-        hoped = guess.dead_end() * candidates.agreement("draft")
+        hoped = guess.dead_end() * self._acceptance.agreement("draft")
         gain = _gain(_reaches(candidates.root), hoped, prices.target)
         if self._two_levels:
             gain = max(gain, _gain(_reaches(tip), hoped, prices.self_draft))
@@ -124,7 +127,7 @@ class Planner:
         tokens = 1 + sum(under[:count]) / tip.reach  # that the pass is expected to yield
 
         # Those would stand in a chain after the tip, with guesses like the present ones behind them.
-        agreement, below = self._candidates.agreement("self"), set(tip.descendants())
+        agreement, below = self._acceptance.agreement("self"), set(tip.descendants())
         others = [guess.reach for guess in self._candidates.root.descendants() if guess not in below]
 
         def worth_with(length: int) -> float:
@@ -139,18 +142,17 @@ class Planner:
         return self._candidates.tree(tip, count) if hoped - worth_with(0) > cost else None
 
     def _ask_draft(self, text: list[int], to_come: int, guess: Guess) -> bool:
-        """One step of the small draft. False if the text is beyond its context, or too dear for it to prefill."""
+        """One step of the small draft. False if the text is beyond its context."""
         assert self._window is not None
         draft, timings = self._window.draft, self._timings
-        affordable = RISK * to_come * timings.passes("target")[0] / timings.cheapest_row("draft")
-        view = self._window.view(text, int(affordable))
-        if view is None or len(view + guess.path) > draft.context:
+        expected = min(to_come, max(SURE_TOKENS, 2 * self._written))  # an answer may end long before its limit
+        affordable = PREFILL_SHARE * expected * timings.passes("target")[0] / timings.cheapest_row("draft")
+        view = self._window.view(text, int(affordable)) + guess.path
+        if len(view) > draft.context:
             return False
-        start, rows = perf_counter(), len(view + guess.path) - shared_prefix(draft.tokens, view + guess.path)
-        (scores,) = self._top(draft.score(view + guess.path), [len(text + guess.path)])
-        timings.record("draft", max(1, rows), seconds := perf_counter() - start)
-        if rows > MOST_ROWS:  # a prefill is paid once, and says nothing of the pace
-            self._prefill_seconds += seconds
+        start, rows = perf_counter(), len(view) - shared_prefix(draft.tokens, view)
+        (scores,) = self._top(draft.score(view), [len(text + guess.path)])
+        timings.record("draft", max(1, rows), perf_counter() - start)
         self._candidates.grow(guess, "draft", scores)
         return True
 

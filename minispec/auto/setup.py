@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from minispec.auto.acceptance import Acceptance
 from minispec.auto.loop import coupled
 from minispec.auto.planner import Planner, Request
 from minispec.auto.timings import MOST_ROWS, Timings
@@ -24,7 +25,7 @@ TOO_DEAR = 0.7  # a draft with this share of the target's bytes costs as much as
 class Drafts:
     """What a request may guess with. Calling either function loads that draft."""
 
-    draft: Callable[[], Any]  # a Reader, or with `whole_text` any Model
+    draft: Callable[[], Any]  # a Reader, or something that answers to the same calls
     self_draft: Callable[[], SelfDraft | None]  # None if there is no room for it
     whole_text: bool = False  # the draft can't be shown a part of the text: it is a head, or has another tokenizer
 
@@ -32,21 +33,21 @@ class Drafts:
 class Auto:
     """What an engine's requests share."""
 
-    def __init__(self, sizes: dict[str, float]) -> None:
-        self.timings = Timings(sizes)
+    def __init__(self, timings: Timings) -> None:
+        self.timings, self.acceptance = timings, Acceptance()
         self.loads_all = False  # even for a short request, as a run that is timed or recorded needs
 
     def rounds(self, target: Reader, drafts: Drafts, prompt: list[int], request: Request, end: int) -> Iterator[Round]:
         tokens, draft, window = end - len(prompt), None, None
         if self._worth_loading("draft", tokens, REPAID_AFTER):
-            window = WholeText(drafts.draft()) if drafts.whole_text else Window(draft := drafts.draft())
+            window = Window(draft := drafts.draft(), drafts.whole_text)
         repaid_after = REPAID_AFTER if window is None else SECOND_REPAID_AFTER
         self_draft = drafts.self_draft() if self._worth_loading("self", tokens, repaid_after) else None
         if draft is not None:
             draft.reserve(min(len(prompt), LARGEST) + min(tokens, 256))
         if request.ops.tuned and request.ops.xp is not np:
             capture_passes(target, draft, self_draft)
-        planner = Planner(self.timings, window, request, self_draft)
+        planner = Planner(self.timings, window, request, self_draft, self.acceptance)
         return coupled(target, planner, prompt, request.sampling, request.seed, end)
 
     def _worth_loading(self, model: str, tokens: int, repaid_after: int) -> bool:
@@ -62,8 +63,3 @@ def capture_passes(target: Reader, draft: Reader | None, self_draft: SelfDraft |
         target.warm_up(trees, self_draft.model)
     if draft is not None:
         draft.warm_up((rows, 1) for rows in SIZES if rows <= 2 * MOST_ROWS)
-
-
-class WholeText(Window):
-    def view(self, text: list[int], affordable: int) -> list[int]:
-        return text

@@ -17,6 +17,7 @@ from time import perf_counter
 from typing import Any
 
 from minispec.auto.setup import Auto
+from minispec.auto.timings import Timings
 from minispec.common.errors import MinispecError
 from minispec.common.interrupts import reliable_ctrl_c
 from minispec.decode import Round
@@ -24,7 +25,7 @@ from minispec.draft import Model
 from minispec.engine.caches import MOST_KEPT, Pool
 from minispec.engine.generation import Generation
 from minispec.engine.loops import Loop
-from minispec.engine.methods import FIXED_K, takes_k
+from minispec.engine.methods import AUTO, FIXED_K, takes_k
 from minispec.engine.options import PAIRS, Options, drafter_of, seed_of, unheeded
 from minispec.engine.pair import Name, Pair, names
 from minispec.engine.records import Completion, Token
@@ -64,7 +65,7 @@ class Engine:
     def __init__(self, pair: Pair, caches: int = MOST_KEPT) -> None:
         """It keeps up to `caches` texts in its KV caches between requests."""
         self.pair = pair
-        self.auto = Auto(pair.draft_sizes())
+        self.auto = Auto(Timings(pair.draft_sizes(), pair.timings_file()))
         self._pool = Pool(pair, caches)
         self._chosen_draft: Transformer | Model | None = None
         self._lock = lock = threading.RLock()
@@ -148,6 +149,8 @@ class Engine:
             raise MinispecError("the KV cache for this text doesn't fit in memory; use a shorter text") from None
         with self._lock:
             self._pool.put_back(caches)
+        if drafter_of(request.options) == AUTO:
+            self.auto.timings.save()
 
     def warm_up(self, options: Options, longest: int = 0) -> None:
         """Run briefly, so that no later text of up to `longest` tokens waits for loading, compiling or a cache."""

@@ -2,7 +2,7 @@
 
 import pytest
 
-from minispec.auto.given_timings import GivenTimings
+from minispec.audit.given_timings import GivenTimings
 from minispec.auto.loop import coupled
 from minispec.auto.planner import Planner, Request
 from minispec.auto.timings import MOST_ROWS

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from minispec.auto.given_timings import GivenTimings
+from minispec.audit.given_timings import GivenTimings
 from minispec.auto.timings import MOST_ROWS
 from minispec.engine.api import Engine
 from minispec.engine.options import Options

@@ -1,0 +1,58 @@
+"""What each machine of the replay charges, in seconds."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+# For a GPU. These are estimates: none was measured on a card but the last, which is CuPy's own compiler on a CPU.
+LISTING = 3e-3  # Python lists a pass's launches, which a pass too long for a graph pays every time
+CAPTURE = LISTING + 2e-3  # making a graph
+WAIT = 1e-4  # launching a small kernel on the logits, and fetching its result
+TILE = 0.45  # in steps: what each further 8 rows add to a pass
+COMPILE = 2.8  # the first use of an operation on the logits
+
+SIZES = {"draft": 0.04, "self": 0.33}  # of the target's bytes, which is all that a new planner is told
+
+
+@dataclass(frozen=True)
+class Costs:
+    passes: dict  # by model, a function from the rows of a pass to its seconds
+    gpu: bool = False
+
+
+def measured(milliseconds, further):
+    """From the times of some sizes of pass, and of each row beyond the largest."""
+    rows, times = list(milliseconds), list(milliseconds.values())
+    return lambda n: (np.interp(n, rows, times) + further * max(0, n - rows[-1])) / 1e3
+
+
+def roofline(step, free_rows):
+    """So many rows ride on one reading of the weights."""
+    return lambda rows: step * max(1, rows / free_rows)
+
+
+def card(target, draft):
+    tiles = {"target": target, "draft": draft}
+    return Costs({model: lambda n, s=step: s * (1 + TILE * ((n - 1) // 8)) for model, step in tiles.items()}, gpu=True)
+
+
+MACHINES = {
+    "AVX-512": Costs(  # two cores of a Zen 4
+        {
+            "target": measured({1: 115, 2: 120, 3: 122, 6: 122, 8: 145, 12: 204}, 16),
+            "self": measured({1: 42, 4: 48, 6: 58}, 8),
+            "draft": roofline(6.6e-3, 6.6),
+        }
+    ),
+    "AVX2": Costs(  # two cores of a Zen 1
+        {
+            "target": measured({1: 147, 2: 163, 3: 214, 4: 262, 6: 352, 8: 525, 12: 718}, 48),
+            "self": measured({1: 63, 2: 94, 3: 135, 4: 169}, 37),
+            "draft": roofline(6.6e-3, 6.6 / 4.2),
+        }
+    ),
+    "laptop": Costs({"target": roofline(0.06, 10), "self": roofline(0.02, 8), "draft": roofline(3e-3, 5)}),
+    "slow GPU": card(11e-3, 0.9e-3),
+    "medium GPU": card(4.2e-3, 0.55e-3),
+    "fast GPU": card(1.7e-3, 0.55e-3),
+}

@@ -1,0 +1,249 @@
+"""The real planner and loops on recorded traces, with a simulated clock: `python -m tests.replay.replay [TRACES]`.
+
+It has no noise and takes seconds, so tune the planner here, and confirm on the clock. It is kind to `auto` in two
+ways: the planner's own Python is free, and off the target's text a draft says what it said on it.
+"""
+
+import json
+import sys
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from statistics import geometric_mean
+from types import SimpleNamespace
+from unittest.mock import patch
+
+import numpy as np
+
+from minispec.auto.acceptance import Acceptance
+from minispec.auto.planner import Planner, Request
+from minispec.auto.setup import Auto, Drafts
+from minispec.auto.timings import Timings
+from minispec.decode import plain, speculative
+from minispec.draft import ModelDrafter
+from minispec.engine.rehearsal import rehearse_trees
+from minispec.model.cache import shared_prefix
+from minispec.ops.backend import Ops
+from minispec.ops.cuda.graphs import graph_shape
+from minispec.sampling import Chance, Sampling
+from tests.replay.machines import CAPTURE, COMPILE, LISTING, MACHINES, SIZES, WAIT
+from tests.replay.record import NARROW
+
+END_OF_TURN = 2  # SmolLM2's
+KS = range(1, 9)
+
+
+@dataclass
+class Trace:
+    text: list[int]
+    prompt_length: int
+    scores: dict  # by model, then by position in the text: the scores of its best tokens
+    vocabulary: int
+    eos: frozenset = frozenset()
+    task: str = ""
+
+
+@cache
+def traces(path=Path(__file__).with_name("traces.jsonl")):
+    """The tokens are numbered anew, so that a row of logits is short."""
+    found = []
+    for record in map(json.loads, Path(path).read_text().splitlines()):
+        ids, start = {END_OF_TURN: 0}, len(record["prompt"])
+        text = [ids.setdefault(token, len(ids)) for token in record["prompt"] + record["answer"]]
+        scores = {
+            model: {
+                at: {ids.setdefault(token, len(ids)): -below / 100 for token, below in row}
+                for at, row in enumerate(record[model], start)
+            }
+            for model in ("draft", "narrow", "self")
+            if model in record
+        }
+        found.append(Trace(text, start, scores, len(ids), frozenset([0]), record["task"]))
+    return found
+
+
+@dataclass
+class Machine:
+    """One engine on one machine. Each request starts with empty caches."""
+
+    costs: object
+    slowdown: object = lambda model, number: 1  # of the model's pass with this number in the request
+    file: Path | None = None
+    now: float = 0.0
+    compiled: set = field(default_factory=set)
+
+    def __post_init__(self):
+        self.auto, self.graphs = Auto(Timings(SIZES, self.file)), set()
+        self.auto.loads_all, self.ops = True, DeviceOps(self) if self.costs.gpu else Ops()
+
+    def charge(self, model, rows, scored):
+        if self.costs.gpu and (shape := graph_shape(rows, scored)) is None:
+            self.now += LISTING
+        elif self.costs.gpu and (model, shape) not in self.graphs:
+            self.graphs.add((model, shape))
+            self.now += CAPTURE
+        self.now += self.costs.passes[model](rows) * self.slowdown(model, len(self.rows_of(model)))
+        self.passes.append((model, rows))
+
+    def use(self, operation, seconds=WAIT):
+        """Of an operation on a GPU's logits."""
+        self.now += seconds + COMPILE * (operation not in self.compiled)
+        self.compiled.add(operation)
+
+    def rows_of(self, model):
+        return [rows for name, rows in self.passes if name == model]
+
+    def run(self, trace, method="auto", drafts=("draft", "self"), stop_after=None, limit=None):
+        """The seconds to the first token, and after it. `method` is "plain", "auto", or a K for the first draft."""
+        prompt, self.passes, self.rounds, greedy = trace.text[: trace.prompt_length], [], [], Sampling()
+        names = [name for name in drafts if name in trace.scores and name in self.costs.passes]
+        target, *others = (Scripted(self, trace, name) for name in ("target", *names))
+        models, began, self.window = dict(zip(names, others, strict=True)), self.now, None
+        end = len(prompt) + (limit or len(trace.text) - len(prompt))
+        if self.costs.gpu:
+            rehearse_trees(self.ops, trace.vocabulary, greedy)
+            target.warm_up([(1, 1)])
+        if method == "plain":
+            rounds = plain(target, prompt, greedy, 0)
+        elif method == "auto":
+            self.auto.timings.sizes = {name: SIZES[name] for name in names}
+            given = Drafts(lambda: models["draft"], lambda: models["self"])
+            rounds = self.auto.rounds(target, given, prompt, Request(greedy, 0, trace.eos, self.ops), end)
+        else:
+            target.context = end
+            rounds = speculative(target, ModelDrafter(others[0], greedy), prompt, greedy, Chance(0), method)
+
+        def plan(planner, *arguments, plan=Planner.plan):
+            self.window = planner._window
+            return plan(planner, *arguments)
+
+        with (
+            patch("minispec.auto.loop.perf_counter", lambda: self.now),
+            patch("minispec.auto.planner.perf_counter", lambda: self.now),
+            patch.object(Planner, "plan", plan),
+        ):
+            text = prompt + next(rounds).tokens
+            first = self.now
+            while len(text) < min(len(trace.text), len(prompt) + (stop_after or len(trace.text))):
+                if "self" in models:
+                    models["self"].tokens = list(target.tokens)
+                self.rounds.append(next(rounds))
+                text += self.rounds[-1].tokens
+        assert text[: len(trace.text)] == trace.text[: len(text)]
+        self.written = min(len(text), len(trace.text)) - len(prompt)
+        return first - began, self.now - first
+
+    def speedup(self, trace, *arguments, **keywords):
+        """Plain decoding's time over the method's, after the first token."""
+        _, seconds = self.run(trace, *arguments, **keywords)
+        return (self.written - 1) * (self.costs.passes["target"](1) + WAIT * self.costs.gpu) / seconds
+
+
+class DeviceLogits(np.ndarray):
+    def __array_finalize__(self, source):
+        self.machine = getattr(source, "machine", None)
+
+    def argmax(self, *arguments, **keywords):
+        self.machine.use("argmax of rows" if keywords else "argmax")
+        return np.asarray(self).argmax(*arguments, **keywords)
+
+    def __array_function__(self, function, types, arguments, keywords):
+        if function is np.stack:
+            self.machine.use("stack", 0)
+        return super().__array_function__(function, types, arguments, keywords)
+
+
+class DeviceOps(Ops):
+    tuned = True
+
+    def __init__(self, machine):
+        super().__init__()
+        self.xp, self._machine = SimpleNamespace(asarray=self.upload), machine
+
+    def upload(self, logits):
+        logits = logits.view(DeviceLogits)
+        logits.machine = self._machine
+        return logits
+
+    def top(self, scores, count):
+        self._machine.use("top")
+        return Ops().top(np.asarray(scores), count)
+
+
+class Scripted:
+    """It answers to a `Reader`'s calls. What it gives for a position doesn't depend on the guesses before it."""
+
+    context = 100_000
+
+    def __init__(self, machine, trace, name):
+        self.machine, self.trace, self.name, self.tokens = machine, trace, name, []
+        self.vocabulary = trace.vocabulary
+
+    def score(self, text, n=1):
+        self.machine.charge(self.name, max(n, len(text) - shared_prefix(self.tokens, text)), n)
+        self.machine.now += WAIT * (self.machine.costs.gpu and not self.tokens)  # a prefill is checked for NaN
+        self.tokens, window = list(text), self.machine.window
+        start, end = window.skipped if window and self.name == "draft" else (0, 0)
+        narrow = "narrow" in self.trace.scores and self.trace.prompt_length - (end - start) < 2 * NARROW
+        last = end - start + len(text)
+        return self.logits(range(last - n + 1, last + 1), "narrow" if narrow and end else self.name)
+
+    def read(self, tokens, n, visible=None):
+        self.machine.charge(self.name, n, n)
+        positions = len(self.tokens) + (np.ones(1, int) if visible is None else visible.sum(axis=1))
+        self.tokens = self.tokens + tokens
+        return self.logits(positions, self.name)
+
+    def keep(self, start, slots):
+        self.machine.now += WAIT * (self.machine.costs.gpu and slots != list(range(start, start + len(slots))))
+        self.tokens[start:] = [self.tokens[slot] for slot in slots]
+
+    def reserve(self, slots):
+        """It has no arrays to grow."""
+
+    def warm_up(self, shapes, model=None):
+        for rows, scored in shapes:
+            if (self.name, graph_shape(rows, scored)) not in self.machine.graphs:
+                self.machine.charge(self.name, rows, scored)
+
+    def logits(self, positions, model):
+        logits = np.full((len(positions), self.vocabulary), -30, np.float32)
+        for row, at in zip(logits, np.minimum(positions, len(self.trace.text) - 1).tolist(), strict=True):
+            best = {self.trace.text[at]: 0} if model == "target" else self.trace.scores[model][at]
+            row[list(best)] = list(best.values())
+        return self.machine.ops.xp.asarray(logits)
+
+
+def speedups(costs, recorded, method="auto", drafts=("draft", "self"), known_costs=True):
+    """Each trace is a command of its own, after one that left the machine's costs on disk or on a new machine."""
+    machine, found = Machine(costs), []
+    for trace in recorded[:2] if known_costs and method == "auto" else []:
+        machine.run(trace, method, drafts)
+    for trace in recorded:
+        machine = machine if known_costs else Machine(costs)
+        machine.auto.acceptance = Acceptance()
+        found.append(machine.speedup(trace, method, drafts, limit=96))
+    return found
+
+
+def best_fixed_k(costs, recorded, draft="draft"):
+    return max((geometric_mean(speedups(costs, recorded, k, [draft])), k) for k in KS)
+
+
+def main(*path):
+    recorded = traces(*path)
+    print(f"Over plain decoding, on {len(recorded)} traces")
+    print(f"{'':12}{'best fixed K':>14}{'auto':>7}{'worst':>7}{'first run':>11}{'no self-draft':>15}{'no draft':>10}")
+    for name, costs in MACHINES.items():
+        (fixed, k), each = best_fixed_k(costs, recorded), speedups(costs, recorded)
+        new, draft, alone = (
+            geometric_mean(speedups(costs, recorded, **how))
+            for how in ({"known_costs": False}, {"drafts": ["draft"]}, {"drafts": ["self"]})
+        )
+        print(
+            f"{name:12}{fixed:10.2f} ({k}){geometric_mean(each):7.2f}{min(each):7.2f}{new:11.2f}{draft:15.2f}{alone:10.2f}"
+        )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
