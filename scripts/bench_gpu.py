@@ -18,11 +18,11 @@ import numpy as np
 
 from minispec.common.errors import MinispecError
 from minispec.decode import plain
+from minispec.lab.measure.passes import pass_seconds
 from minispec.model.cache import Reader
 from minispec.model.checkpoint import tensor_shapes
 from minispec.model.config import Config
 from minispec.model.self_draft import rounded_copy
-from minispec.model.timing import pass_seconds
 from minispec.model.transformer import Transformer
 from minispec.model.weights import build
 from minispec.ops.backend import Ops

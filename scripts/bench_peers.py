@@ -15,7 +15,7 @@ import socket
 import subprocess
 import time
 import urllib.request
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cache
@@ -31,9 +31,10 @@ from minispec.common.errors import MinispecError
 from minispec.common.machine import usable_cpus
 from minispec.engine.options import Options
 from minispec.engine.pair import Pair
-from minispec.engine.prompt_file import Entry, read_prompts
+from minispec.engine.prompt_file import read_prompts
+from minispec.engine.request import Request
 from minispec.lab.measure.bench import chosen_methods
-from minispec.lab.measure.harness import Method, OurMethod, warm_up
+from minispec.lab.measure.harness import Method, warm_up
 from minispec.lab.results import Run
 from minispec.model.hub import locate
 
@@ -47,11 +48,9 @@ class Peer:
 
     name: str
     complete: Complete
-    pair: Pair
-    options: Options
 
-    def run(self, entry: Entry) -> Run:
-        tokens, first, later = self.complete(self.pair.encode(*entry.request(self.options)), self.options.max_tokens)
+    def run(self, request: Request) -> Run:
+        tokens, first, later = self.complete(request.tokens, request.options.max_tokens)
         return Run(
             method=self.name,
             tokens=tokens,
@@ -73,12 +72,8 @@ class PeerFlags:
     llama: Annotated[Path, Option("--llama-cpp", metavar="FOLDER", help="Holds llama-server.")] = Path()
     gguf: Annotated[Path, Option(metavar="FOLDER", help="Holds target-TYPE.gguf and draft-q8_0.gguf.")] = Path()
 
-    def open(
-        self, name: str, stack: ExitStack, pair: Pair, entries: Sequence[Entry], options: Options, threads: int | None
-    ) -> Peer:
+    def open(self, name: str, stack: ExitStack, pair: Pair, context: int, threads: int) -> Peer:
         """A peer that is loaded and warmed up. A server runs until `stack` is closed."""
-        threads = threads or usable_cpus()
-        context = max(len(pair.encode(*entry.request(options))) for entry in entries) + options.max_tokens + 64
         program = str((self.llama / "llama-server").absolute())
         server = [program, "--threads", str(threads), "--ctx-size", str(context), "--model"]
         match name.split(":"):
@@ -92,8 +87,8 @@ class PeerFlags:
                 complete = transformers(pair, dtype, kind == "assisted", threads)
             case _:
                 raise MinispecError(f"there is no method {name!r}; bench_peers.py --help lists them")
-        complete(pair.encode("Hello", options), 8)
-        return Peer(name, complete, pair, options)
+        complete(pair.encode("Hello", Options()), 8)
+        return Peer(name, complete)
 
 
 def llama_cpp(stack: ExitStack, arguments: list[str]) -> Complete:
@@ -166,17 +161,15 @@ def peers(
     as_json: Json = False,
 ) -> None:
     entries, options, engine = read_prompts(prompts), Options(max_tokens=max_tokens), models.open()
-    pair = engine.pair
-    requests_of(engine, entries, options)
-    known = chosen_methods(pair, options)
-    ours = {name: OurMethod(name, engine, known[name]) for name in names if name in known}
-    if ours:
-        warm_up(ours, entries, strict=True)
+    requests, threads = requests_of(engine, entries, options), models.threads or usable_cpus()
+    ours = {name: method for name, method in chosen_methods(engine).items() if name in names}
+    warm_up(ours, requests, strict=True)
+    context = max(request.end for request in requests) + 64
     with ExitStack() as stack:
         methods: dict[str, Method] = {
-            name: ours.get(name) or others.open(name, stack, pair, entries, options, models.threads) for name in names
+            name: ours.get(name) or others.open(name, stack, engine.pair, context, threads) for name in names
         }
-        time_and_print(pair, methods, entries, options, as_json)
+        time_and_print(engine.pair, methods, entries, requests, as_json)
 
 
 if __name__ == "__main__":

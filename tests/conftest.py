@@ -1,10 +1,10 @@
 from functools import cache
+from uuid import uuid4
 
 import pytest
 from hypothesis import HealthCheck, settings
 from threadpoolctl import threadpool_limits
 
-from minispec.auto.planner import Planner
 from minispec.engine.pair import Pair, names
 from minispec.ops.choose import choose
 
@@ -28,11 +28,11 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("tuned_backend", [name for name in backends if name in ("cpu", "cuda")], scope="module")
 
 
-@pytest.fixture
-def steady_clock(monkeypatch):
-    """In a `favourable_engine`, a round takes one step, however busy the machine is."""
-    observe = Planner.observe
-    monkeypatch.setattr(Planner, "observe", lambda self, round_, _: observe(self, round_, 1.0))
+@pytest.fixture(autouse=True)
+def own_timings(monkeypatch, tmp_path_factory):
+    """Each test starts on a new machine, and leaves nothing in the user's cache."""
+    folder = tmp_path_factory.getbasetemp() / f"cache-{uuid4().hex}"
+    monkeypatch.setattr("minispec.engine.timings_file.user_cache_path", lambda name: folder)
 
 
 @cache

@@ -78,6 +78,7 @@ def random_checkpoint(folder, dtype=BFLOAT16, seed=0, **config):
 def offline_environment(home):
     """For a command that must find no model in a cache, and ask no hub for one."""
     hub = {"HF_HOME": str(home), "HF_HUB_CACHE": str(home / "hub"), "HF_HUB_OFFLINE": "1", "HF_TOKEN": ""}
+    hub["XDG_CACHE_HOME"] = str(home / "cache")
     return os.environ | hub | {"PYTHONPATH": str(Path(__file__).parents[1]), "PYTHONIOENCODING": "utf-8"}
 
 

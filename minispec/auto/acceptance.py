@@ -9,10 +9,11 @@ from minispec.sampling import Logits, Sampling, noise_for
 # A small draft is right about as often as its own softmax says. A rounded copy errs only at its near-ties,
 # so its scores are multiplied by this before their softmax is taken.
 SHARPNESS = {"draft": 1.0, "self": 4.0}
-USUALLY_RIGHT = {"draft": 0.7, "self": 0.94}  # how often a model's best token is the target's, before any evidence
+USUALLY_RIGHT = {"draft": 0.75, "self": 0.94}  # how often a model's best token is the target's, before any evidence
+MOST_AGREEMENT = 0.92  # a run of luck never makes a model seem surer than this
 PRIOR = 2.5  # a source starts as if so many guesses had been promised and had stayed
-SLACK = 1.2  # and is believed in full unless it falls short by more, as bad luck alone would often make it
-MEMORY = 0.97  # the share of the evidence that outlasts a round
+SLACK = 1.1  # and is believed in full unless it falls short by more, as bad luck alone would often make it
+MEMORY, IDLE_MEMORY = 0.98, 0.995  # the share of the evidence that outlasts a guess, and a round
 
 
 def with_noise(logits: Logits, sampling: Sampling, seed: int, position: int) -> Logits:
@@ -30,13 +31,12 @@ def estimates(model: str, scores: dict[int, float]) -> dict[int, float]:
         return dict.fromkeys(scores, USUALLY_RIGHT[model])
     best = max(scores.values())
     weights = {token: math.exp(SHARPNESS[model] * (score - best)) for token, score in scores.items()}
-    total = sum(weights.values())
-    return {token: weights[token] / total for token in sorted(weights, key=lambda token: -weights[token])}
+    return {token: weights[token] / sum(weights.values()) for token in sorted(weights, key=lambda x: -weights[x])}
 
 
 def copy_estimate(length: int) -> float:
     """That lookup is right after a match of this many tokens."""
-    return min(length / (length + 3), 0.9)
+    return min(length / (length + 4), 0.9)
 
 
 class Acceptance:
@@ -45,20 +45,20 @@ class Acceptance:
     def __init__(self) -> None:
         self._counts = {source: [0.0, 0.0, 0.0] for source in ("lookup", *USUALLY_RIGHT)}
 
-    def trust(self, source: str) -> float:
-        """At most 1: a draft's own probabilities are about right, unless it is a useless one."""
+    def believed(self, source: str, estimate: float) -> float:
+        """Never more than the estimate: a draft's own probabilities are about right, unless it is a useless one."""
         stayed, promised, _ = self._counts[source]
-        return min(1.0, SLACK * (stayed + PRIOR) / (promised + PRIOR))
+        return min(0.99, estimate, min(1.0, SLACK * estimate) * (stayed + PRIOR) / (promised + PRIOR))
 
     def agreement(self, model: str) -> float:
         """How often the model's best token is expected to be the target's, before the model has been asked."""
         stayed, _, made = self._counts[model]
-        return min(USUALLY_RIGHT[model], SLACK * (stayed + PRIOR * USUALLY_RIGHT[model]) / (made + PRIOR))
+        return min(MOST_AGREEMENT, SLACK * (stayed + PRIOR * USUALLY_RIGHT[model]) / (made + PRIOR))
 
     def record(self, source: str, estimate: float, accepted: bool) -> None:
         stayed, promised, made = self._counts[source]
-        self._counts[source] = [stayed + accepted, promised + estimate, made + 1]
+        self._counts[source] = [MEMORY * stayed + accepted, MEMORY * promised + estimate, MEMORY * made + 1]
 
     def fade(self) -> None:
         """Forget a little, so that a source which was given up on is tried again in time."""
-        self._counts = {source: [MEMORY * count for count in counts] for source, counts in self._counts.items()}
+        self._counts = {source: [IDLE_MEMORY * count for count in counts] for source, counts in self._counts.items()}

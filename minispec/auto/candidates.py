@@ -70,10 +70,7 @@ class Candidates:
         def add(guess: Guess, row: int) -> None:
             for child in guess.children:
                 if child in chosen:
-                    tree.tokens.append(child.path[-1])
-                    tree.parents.append(row)
-                    tree.sources.append(child.source)
-                    add(child, len(tree.tokens) - 1)
+                    add(child, tree.add(child.path[-1], row, child.source))
 
         add(top, 0)
         return tree
@@ -91,7 +88,7 @@ class Candidates:
             guess = right
 
     def _add(self, parent: Guess, token: int, source: str, estimate: float) -> Guess | None:
-        reach = parent.reach * min(0.99, estimate * self._acceptance.trust(parent.asked or source))
+        reach = parent.reach * self._acceptance.believed(parent.asked or source, estimate)
         if reach < NEGLIGIBLE or not self.can_grow(parent):
             return None
         parent.children.append(Guess([*parent.path, token], reach, source, estimate))

@@ -63,9 +63,8 @@ def _check(target: Reader, tree: Tree, length: int, sampling: Sampling, seed: in
     """Score the tree in one pass, draw down it, and keep the surviving path in the cache."""
     logits = tree.score(target)
     if len(logits) == 1:  # a plain step, which should cost no more here than it does in `plain`
-        return TreeRound(
-            [draw(logits[0], sampling, seed, length)], logits=logits, tree=tree, path=[0], tree_logits=logits
-        )
+        token = draw(logits[0], sampling, seed, length)
+        return TreeRound([token], logits=logits, tree=tree, path=[0], tree_logits=logits)
     if sampling.temperature == 0:  # all rows at once, so that a GPU is waited for once
         best = logits.argmax(axis=1).tolist()
         path, tokens = tree.walk(lambda row, depth: best[row])

@@ -9,13 +9,14 @@ target. Three steps decide what to do next:
 """
 
 from collections.abc import Iterable, Set
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import accumulate
 from time import perf_counter
+from typing import NamedTuple
 
 import numpy as np
 
-from minispec.auto.acceptance import MEMORY, Acceptance, with_noise
+from minispec.auto.acceptance import Acceptance, with_noise
 from minispec.auto.candidates import Candidates, Guess
 from minispec.auto.loop import TreeRound
 from minispec.auto.timings import MOST_ROWS, Timings
@@ -27,23 +28,19 @@ from minispec.ops.backend import Ops
 from minispec.sampling import Sampling
 
 TOP = 8  # of a model's tokens at one position, so many are looked at
+MEMORY = 0.95  # the share of the earlier rounds that the pace keeps with each new one
+USELESS = 0.2  # a draft that is right less often isn't asked, until its failures have faded
 SHORT_STEP = 1.2e-3  # seconds. Under that, planning in Python would take more than it saves
-PREFILL_SHARE = (
-    0.03  # of the time that the rest of the answer would take plain decoding: the draft may read for so long
-)
-SURE_TOKENS = 32  # the rest of a new answer is taken to be so long
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(NamedTuple):
     sampling: Sampling
     seed: int
     eos: Set[int]
-    ops: Ops = field(default_factory=Ops)  # the backend that holds the logits
+    ops: Ops = Ops()  # the backend that holds the logits
 
 
-@dataclass(frozen=True)
-class Prices:
+class Prices(NamedTuple):
     """What a pass of 1, 2, … rows costs each model, in the tokens that decoding would make in that time."""
 
     target: list[float]
@@ -65,12 +62,11 @@ class Planner:
         self._timings, self._window, self._request, self._self_draft = timings, window, request, self_draft
         self._acceptance = acceptance or Acceptance()
         self._two_levels = False  # whether the self-draft took part in the last round
-        self._written = 0
+        self._written = 0  # tokens of this answer
         self._tokens, self._steps = 6.0, 3.0  # made and spent lately. The start is hopeful: twice plain decoding's pace
 
     def plan(self, text: list[int], depth: int) -> Tree:
-        self._spent = 0.0
-        step = self._timings.step_seconds()
+        self._spent, step = 0.0, self._timings.step_seconds()
         if step is None or step < SHORT_STEP or depth == 0:
             return Tree(text[-1:], reason="no_room" if depth == 0 else "short_steps" if step else "timing")
         candidates = self._candidates = Candidates(text, min(depth, MOST_ROWS - 1), self._request.eos, self._acceptance)
@@ -109,18 +105,21 @@ class Planner:
         """The guess from `tip` on where the small draft would add most, if that is more than its step costs."""
         candidates = self._candidates
         unasked = [guess for guess in (tip, *tip.descendants()) if not guess.asked and candidates.can_grow(guess)]
-        if not unasked or self._window is None:
+        if not unasked or self._window is None or self._acceptance.agreement("draft") < USELESS:
             return None
         guess = max(unasked, key=Guess.dead_end)
         hoped = guess.dead_end() * self._acceptance.agreement("draft")
-        gain = _gain(_reaches(candidates.root), hoped, prices.target)
-        if self._two_levels:
-            gain = max(gain, _gain(_reaches(tip), hoped, prices.self_draft))
-        return guess if gain > prices.draft_step else None
+        for top, rows in [(candidates.root, prices.target)] + [(tip, prices.self_draft)] * self._two_levels:
+            gain = _best_count([*_reaches(top), hoped], rows)[1] - _best_count(_reaches(top), rows)[1]
+            if gain > prices.draft_step:
+                return guess
+        return None
 
     def _worth_a_self_pass(self, tip: Guess, prices: Prices) -> Tree | None:
         """The guesses after `tip` for the self-draft to check, if the target's pass would gain more than that costs."""
         if self._self_draft is None or tip.asked == "self" or not self._candidates.can_grow(tip):
+            return None
+        if self._window and self._window.draft.tokens and not self._written:  # the draft's prefill is risk enough
             return None
         under = sorted(_reaches(tip), reverse=True)
         count, _ = _best_count(under, prices.self_draft)
@@ -142,13 +141,12 @@ class Planner:
         return self._candidates.tree(tip, count) if hoped - worth_with(0) > cost else None
 
     def _ask_draft(self, text: list[int], to_come: int, guess: Guess) -> bool:
-        """One step of the small draft. False if the text is beyond its context."""
+        """One step of the small draft. False if the text is beyond its context, or too dear for it to read yet."""
         assert self._window is not None
         draft, timings = self._window.draft, self._timings
-        expected = min(to_come, max(SURE_TOKENS, 2 * self._written))  # an answer may end long before its limit
-        affordable = PREFILL_SHARE * expected * timings.passes("target")[0] / timings.cheapest_row("draft")
-        view = self._window.view(text, int(affordable)) + guess.path
-        if len(view) > draft.context:
+        earned = min(self._written, to_come) * self._acceptance.believed("draft", 1.0)
+        view = self._window.view(text, timings.passes("target")[0] / timings.prefill_row(), earned)
+        if view is None or len(view := view + guess.path) > draft.context:
             return False
         start, rows = perf_counter(), len(view) - shared_prefix(draft.tokens, view)
         (scores,) = self._top(draft.score(view), [len(text + guess.path)])
@@ -189,7 +187,3 @@ def _best_count(reaches: Iterable[float], prices: list[float]) -> tuple[int, flo
     expected = accumulate(sorted(reaches, reverse=True), initial=0.0)
     worths = [tokens - (price - prices[0]) for tokens, price in zip(expected, prices, strict=False)]
     return worths.index(max(worths)), max(worths)
-
-
-def _gain(reaches: list[float], another: float, prices: list[float]) -> float:
-    return _best_count([*reaches, another], prices)[1] - _best_count(reaches, prices)[1]

@@ -31,6 +31,7 @@ from minispec.engine.pair import Name, Pair, names
 from minispec.engine.records import Completion, Token
 from minispec.engine.request import Request
 from minispec.engine.timing import Stopwatch
+from minispec.engine.timings_file import load_timings, save_timings, timings_file
 from minispec.model.transformer import Transformer
 from minispec.text.prompt import Prompt
 
@@ -65,7 +66,9 @@ class Engine:
     def __init__(self, pair: Pair, caches: int = MOST_KEPT) -> None:
         """It keeps up to `caches` texts in its KV caches between requests."""
         self.pair = pair
-        self.auto = Auto(Timings(pair.draft_sizes(), pair.timings_file()))
+        self.auto = Auto(Timings(pair.draft_sizes(), pair.ops.free_rows))
+        self._timings_file = timings_file(pair)
+        load_timings(self.auto.timings, self._timings_file)
         self._pool = Pool(pair, caches)
         self._chosen_draft: Transformer | Model | None = None
         self._lock = lock = threading.RLock()
@@ -150,7 +153,7 @@ class Engine:
         with self._lock:
             self._pool.put_back(caches)
         if drafter_of(request.options) == AUTO:
-            self.auto.timings.save()
+            save_timings(self.auto.timings, self._timings_file)
 
     def warm_up(self, options: Options, longest: int = 0) -> None:
         """Run briefly, so that no later text of up to `longest` tokens waits for loading, compiling or a cache."""
@@ -173,6 +176,15 @@ class Engine:
         """An engine that drafts with another model, such as `pair.draft`. It shares this one's caches."""
         other = copy(self)
         other._chosen_draft = draft
+        return other
+
+    def without_draft(self) -> "Engine":
+        """An engine whose `auto` does as if there were no draft model. It shares this one's caches."""
+        other, timings = copy(self), copy(self.auto.timings)
+        timings.sizes = {model: size for model, size in timings.sizes.items() if model != "draft"}
+        timings.latest, other.auto = dict(timings.latest), Auto(timings)
+        other._timings_file = self._timings_file.with_suffix(".no-draft.json")
+        load_timings(timings, other._timings_file)
         return other
 
 

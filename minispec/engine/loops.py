@@ -1,24 +1,42 @@
 """From a request's options to its loop: plain, fixed K or `auto`, with the models that it needs."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
+import numpy as np
+
 from minispec.auto import planner
 from minispec.auto.loop import TreeRound, coupled
-from minispec.auto.setup import Auto, Drafts
+from minispec.auto.setup import Auto
+from minispec.auto.timings import MOST_ROWS
+from minispec.auto.window import LARGEST, Window
 from minispec.common.errors import MinispecError
 from minispec.decode import Round, plain, speculative
 from minispec.draft import Drafter, Model
 from minispec.engine.caches import Caches
 from minispec.engine.checked import Blame, CheckedDrafter, CheckedRule, TreeGuesser
-from minispec.engine.methods import AUTO, FIXED_K, PLAIN, RULES, TOKEN_RULE, built_in, find_rule, make_drafter, name_of
+from minispec.engine.methods import (
+    AUTO,
+    FIXED_K,
+    PLAIN,
+    RULES,
+    TOKEN_RULE,
+    Spec,
+    built_in,
+    find_rule,
+    make_drafter,
+    name_of,
+    takes_k,
+)
 from minispec.engine.options import drafter_of, k_of
 from minispec.engine.pair import Pair
+from minispec.engine.rehearsal import rehearse_passes, rehearse_rounds, rehearse_trees
 from minispec.engine.request import Request
 from minispec.engine.timing import Role, Stopwatch, Watched
 from minispec.engine.translated_draft import TranslatedDrafter, TranslatedModel
+from minispec.head.draft import HeadDraft
 from minispec.model.cache import Reader
 from minispec.model.hidden import HiddenStates
 from minispec.model.logit_rules import LogitRules, Ruled, Span
@@ -39,6 +57,8 @@ class Loop:
     chosen_draft: Transformer | Model | None  # in place of the pair's
     stopwatch: Stopwatch | None  # if the passes are to be timed
     proposes_trees = False  # whether the drafter is a user's that does
+    _drafts: list[Reader | HeadDraft] = field(default_factory=list)  # those in use
+    _rounded: Transformer | None = None  # the self-draft, if it is in use
 
     def rounds(self) -> Iterator[Round]:
         """Load whatever the options need, and give their loop, not yet started."""
@@ -46,8 +66,24 @@ class Loop:
         # Growing the cache midway would copy it, and make a tuned backend record its passes anew.
         self.caches.target.reserve(min(request.end, len(request.tokens) + RESERVED_TOKENS))
         if method == PLAIN:
-            return plain(self.target, request.tokens, request.sampling, self.seed)
-        return self._auto() if method == AUTO else self._fixed_k()
+            rounds = plain(self.target, request.tokens, request.sampling, self.seed)
+        else:
+            rounds = self._auto() if method == AUTO else self._fixed_k()
+        for draft in self._drafts:
+            draft.reserve(min(draft.context, len(request.tokens), LARGEST) + RESERVED_TOKENS)
+        if self.pair.ops.xp is not np:
+            self._rehearse(method)
+        return rounds
+
+    def _rehearse(self, method: Spec) -> None:
+        ops, vocabulary, options = self.pair.ops, self.pair.vocabulary, self.request.options
+        most_rows = 1 if method == PLAIN else MOST_ROWS if method == AUTO else k_of(options) + 1
+        rehearse_passes(self.caches.target, self._drafts, self._rounded, most_rows)
+        if (key := (self.request.sampling, takes_k(method))) != self.caches.rehearsed:
+            rehearse_trees(ops, vocabulary, self.request.sampling)
+            for rule in RULES if takes_k(method) else []:
+                rehearse_rounds(ops, vocabulary, self.request.sampling, find_rule(rule))
+            self.caches.rehearsed = key
 
     def _fixed_k(self) -> Iterator[Round]:
         request, drafter, k = self.request, self._drafter(), k_of(self.request.options)
@@ -61,13 +97,14 @@ class Loop:
 
     def _auto(self) -> Iterator[Round]:
         pair, request = self.pair, self.request
-        drafts = Drafts(
-            draft=lambda: TranslatedModel(self._translated(), self.target) if self._translates else self._draft(),
-            self_draft=lambda: self._self_draft() if pair.self_draft_fits else None,
-            whole_text=self._translates or pair.has_head,
-        )
+
+        def load_draft() -> Window:
+            draft = TranslatedModel(self._translated(), self.target) if self._translates else self._draft()
+            return Window(draft, whole_text=self._translates or pair.has_head)  # type: ignore[arg-type]
+
+        loaders = load_draft, lambda: self._self_draft() if pair.self_draft_fits else None
         settings = planner.Request(request.sampling, self.seed, pair.end_tokens(request.options), ops=pair.ops)
-        return self.auto.rounds(self.target, drafts, request.tokens, settings, request.end)
+        return self.auto.rounds(self.target, loaders, request.tokens, settings, request.end)
 
     def _drafter(self) -> Drafter:
         pair, spec = self.pair, drafter_of(self.request.options)
@@ -100,9 +137,14 @@ class Loop:
 
     def _draft(self) -> Any:
         draft = self.chosen_draft or self.pair.int8_draft
-        return self._wrapped(self.caches.draft(draft) if isinstance(draft, Transformer) else draft, "draft")
+        return self._wrapped(self._cache_of(draft) if isinstance(draft, Transformer) else draft, "draft")
+
+    def _cache_of(self, draft: Transformer) -> Reader | HeadDraft:
+        self._drafts.append(self.caches.draft(draft))
+        return self._drafts[-1]
 
     def _self_draft(self) -> Any:
+        self._rounded = self.pair.self_draft
         return self._wrapped(self.caches.self_draft, "self")
 
     @property
@@ -110,7 +152,7 @@ class Loop:
         return self.chosen_draft is None and not self.pair.same_tokenizer
 
     def _translated(self) -> TranslatedDrafter:
-        request, reader = self.request, self.caches.draft(self.pair.translated_draft)
+        request, reader = self.request, self._cache_of(self.pair.translated_draft)
         draft = self._wrapped(reader, "draft", ruled=False)  # the rules name the target's ids
         return self.pair.translated_drafter(draft, request.tokens, request.prompt, request.options)
 

@@ -1,14 +1,10 @@
 """A target and its draft on one backend, each loaded when first needed."""
 
-import hashlib
-import platform
 from dataclasses import replace
 from functools import cached_property
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
-
-from platformdirs import user_cache_path
 
 from minispec.common.errors import MinispecError, Notify, ignore
 from minispec.common.files import about_model, read_json
@@ -25,7 +21,6 @@ from minispec.model.loading import load_model, make_self_draft, self_draft_bytes
 from minispec.model.logit_rules import LogitRules, read_rules, read_stop_strings, refuse_unknown_rules
 from minispec.model.transformer import Transformer
 from minispec.ops.choose import choose
-from minispec.ops.cuda.device import card_name
 from minispec.text.ending import Ending
 from minispec.text.prompt import Prompt, is_templated
 from minispec.text.translate import Translator
@@ -165,13 +160,6 @@ class Pair:
         if draft is not None and self.draft_name != self.target_name:
             sizes["draft"] = draft.parameters / (target.bytes if self.ops.tuned else target.parameters)
         return sizes
-
-    def timings_file(self) -> Path:
-        """Where `auto` keeps its costs: one file for each machine, pair, backend and thread count."""
-        device = card_name(self.ops.xp) if self.ops.name in ("cuda", "cupy") else platform.node()
-        models = self.target_checkpoint.bytes, self.config.layers, self.draft_sizes()  # only the shapes matter
-        key = hashlib.sha256(repr((self.machine(), device, models)).encode()).hexdigest()[:16]
-        return user_cache_path("minispec") / f"timings-{key}.json"
 
     @cached_property
     def translated_draft(self) -> Transformer:

@@ -120,7 +120,6 @@ class TranslatedModel:
         self._drafter = drafter
         self.context, self.vocabulary = target.context, target.vocabulary
         self.tokens: list[int] = []
-        self.reserve, self.warm_up = drafter.draft.reserve, drafter.draft.warm_up  # type: ignore[attr-defined]
 
     def score(self, text: list[int], n: int = 1) -> Logits:
         self.tokens = list(text)

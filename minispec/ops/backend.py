@@ -19,6 +19,7 @@ Forward = Callable[..., Any]  # (rows, cache, n, *further inputs) -> an array, o
 
 class Ops(ArrayOps):
     tuned = False  # tuned backends are batch-invariant, and keep weights at their stored size
+    free_rows = 2  # about so many rows of a pass cost what one does
     loaders = 1  # threads that may call `pack` at once
 
     def __init__(self, xp: ModuleType = np) -> None:

@@ -1,7 +1,5 @@
 """How a round's guesses grow."""
 
-import pytest
-
 from minispec.auto.acceptance import Acceptance
 from minispec.auto.candidates import Candidates
 
@@ -36,10 +34,10 @@ def test_a_small_tree_takes_a_likely_runner_up_before_an_unlikely_continuation()
 
 def test_a_model_that_keeps_missing_is_believed_less():
     acceptance = Acceptance()
-    for _ in range(70):
+    for _ in range(20):
         found = Candidates([0], 8, set(), acceptance)
         found.grow(found.root, "draft", {1: 9.0, 2: 0.0})
         found.learn(found.root, [5])
     assert found.root.children[0].reach < 0.2
-    assert found.agreement("draft") < 0.2
-    assert found.agreement("self") == pytest.approx(0.94)
+    assert acceptance.agreement("draft") < 0.2
+    assert acceptance.agreement("self") > 0.9 and acceptance.believed("self", 0.9) == 0.9

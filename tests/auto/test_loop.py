@@ -7,10 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from minispec import Options
-from minispec.auto.loop import TreeGuesser, coupled
+from minispec.auto.loop import coupled
 from minispec.auto.tree import Tree
 from minispec.decode import plain
 from minispec.engine.api import Engine
+from minispec.engine.checked import Blame, CheckedDrafter, TreeGuesser
 from minispec.engine.pair import Pair, names
 from minispec.model.cache import Reader
 from minispec.ops.cpu import backend
@@ -63,7 +64,7 @@ def test_hostile_trees_never_change_the_text(tuned_ops):
     assert max(accepted) >= 3
 
 
-def test_the_real_planner_never_changes_the_text_on_any_thread_count(tuned_tiny, monkeypatch, steady_clock):
+def test_the_real_planner_never_changes_the_text_on_any_thread_count(tuned_tiny, monkeypatch):
     monkeypatch.setattr(backend, "THREADED_BYTES", 0)
     baseline, sources = Engine(tuned_tiny), set()
     engines = [favourable_engine(Pair(*names("tiny"), tuned_tiny.ops.name, threads)) for threads in (1, 3)]
@@ -83,14 +84,14 @@ def test_the_real_planner_never_changes_the_text_on_any_thread_count(tuned_tiny,
 
 
 class Paths:
-    """A user's tree drafter. Its second path is right for two tokens, and its third is too long."""
+    """A user's tree drafter. Its second path is right for two tokens, and its third is as long as it may be."""
 
     def __init__(self, truth):
         self.truth, self.seen = truth, []
 
     def propose_tree(self, text, k):
         first, second = self.truth[len(text) : len(text) + 2]
-        return [[first, (second + 1) % 101], [first, second], [(first + 1) % 101] * 9, []]
+        return [[first, (second + 1) % 101], [first, second], [(first + 1) % 101] * k, []]
 
     def observe(self, round_):
         self.seen.append((round_.tree, host(round_.tree_logits).copy()))
@@ -100,7 +101,8 @@ def test_a_users_paths_become_one_tree_and_it_is_shown_the_logits_of_every_row(t
     model, prompt, sampling = random_model(tuned_ops), [5, 6, 7], Sampling(0.8)
     plainly = [(r.tokens[0], host(r.logits[0]).copy()) for r in islice(plain(Reader(model), prompt, sampling, 1), 8)]
     drafter, found = Paths(prompt + [token for token, _ in plainly]), []
-    for round_ in coupled(Reader(model), TreeGuesser(drafter, 3, "mine"), prompt, sampling, 1, end=11):
+    checked = CheckedDrafter(drafter, Blame("mine"), 101)
+    for round_ in coupled(Reader(model), TreeGuesser(checked, 3, "mine"), prompt, sampling, 1, end=11):
         found += zip(round_.tokens, host(round_.logits).copy(), strict=True)
     assert [token for token, _ in found] == drafter.truth[3:]
     assert np.array_equal([row for _, row in found], [row for _, row in plainly])

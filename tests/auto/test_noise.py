@@ -6,6 +6,7 @@ from minispec.audit.given_timings import GivenTimings
 from minispec.auto.loop import coupled
 from minispec.auto.planner import Planner, Request
 from minispec.auto.timings import MOST_ROWS
+from minispec.auto.window import Window
 from minispec.model.cache import Reader
 from minispec.model.self_draft import SelfDraft, rounded_copy
 from minispec.ops.backend import Ops
@@ -17,10 +18,10 @@ TOKENS, SEED = 60, 7
 
 @pytest.mark.parametrize("steps", [{"draft": 0.005}, {"self": 0.02}, {"draft": 0.002, "self": 0.02}], ids="+".join)
 @pytest.mark.parametrize("prompt_length", [5, 600], ids=["short", "too long for the draft to read whole"])
-def test_where_noise_decides_every_token_any_draft_guesses_right(steps, prompt_length, steady_clock):
+def test_where_noise_decides_every_token_any_draft_guesses_right(steps, prompt_length):
     """At this temperature the 101 tokens are about equally likely, so a guess with other noise is seldom right."""
     target, sampling = Reader(random_model(Ops())), Sampling(temperature=100)
-    draft = Reader(random_model(Ops(), seed=1)) if "draft" in steps else None
+    draft = Window(Reader(random_model(Ops(), seed=1))) if "draft" in steps else None
     self_draft = SelfDraft(target, rounded_copy(target.model)) if "self" in steps else None
     costs = {"target": 1.0} | steps
     timings = GivenTimings(

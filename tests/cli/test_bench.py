@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from minispec import Engine
 from minispec.engine.methods import DRAFTERS
-from minispec.engine.options import Options
 from minispec.engine.pair import Pair, names
 from minispec.lab.measure.bench import chosen_methods
 from tests.support import TINY_DRAFT, chat_model
@@ -48,19 +48,48 @@ def test_the_table_shows_alpha_and_task_names_as_text(cli, prompts):
 @pytest.mark.parametrize(
     "asked, expected",
     [
-        ({"drafter": "none"}, ["plain"]),
-        ({"drafter": "auto"}, ["plain", "auto"]),
-        ({"drafter": "self"}, ["plain", "self"]),
-        ({"drafter": "lookup"}, ["plain", "lookup", "lookup+block"]),
-        ({"verifier": "token"}, ["plain", "model", "lookup", "self"]),
-        ({"drafter": OWN_DRAFTER}, [*RELEASED, "self", OWN_DRAFTER]),
-        ({"verifier": OWN_RULE}, [*RELEASED, "self", *(f"{name}+{OWN_RULE}" for name in ("model", "lookup", "self"))]),
-        ({"drafter": "model", "verifier": OWN_RULE}, ["plain", "model", "model+block", f"model+{OWN_RULE}"]),
+        ({"drafters": ["none"]}, []),
+        ({"drafters": ["auto"]}, ["auto"]),
+        ({"drafters": ["self", "lookup"]}, ["self", "lookup"]),
+        ({"rules": ["token"]}, ["model", "lookup", "self"]),
+        ({"drafters": [OWN_DRAFTER]}, [OWN_DRAFTER]),
+        ({"rules": [OWN_RULE]}, [*RELEASED, "self", *(f"{name}+{OWN_RULE}" for name in ("model", "lookup", "self"))]),
+        ({"drafters": ["model"], "rules": [OWN_RULE]}, ["model", f"model+{OWN_RULE}"]),
+        ({"drafters": ["model", "auto"], "ks": [1, 3]}, ["model K=1", "model K=3", "auto"]),
     ],
 )
-def test_a_built_in_name_narrows_the_methods_and_the_users_own_adds_to_them(asked, expected):
-    methods = chosen_methods(Pair(*names("tiny"), "numpy"), Options(**asked))
-    assert set(methods) == set(expected)
+def test_what_is_named_runs_beside_plain_decoding_and_nothing_else(asked, expected):
+    assert set(chosen_methods(Engine(Pair(*names("tiny"), "numpy")), **asked)) == {"plain", *expected}
+
+
+def test_no_repeated_flag_is_dropped(cli, prompts):
+    flags = "--drafter", "model", "--drafter", "lookup", "-k", "1,3", "-k", 2
+    timings = json.loads(cli(*TINY, "--prompts", prompts, *flags, "--json").out)["trials"][0]["timings"]
+    assert set(timings) == {"plain", *(f"{name} K={k}" for name in ("model", "lookup") for k in (1, 2, 3))}
+    assert timings["model K=1"]["details"]["drafted"] == timings["model K=1"]["details"]["rounds"]
+
+
+@pytest.mark.parametrize("k", ["1,,3", "x", "0,2"])
+def test_a_bad_list_of_ks_is_refused(cli, k):
+    status, _, err = cli(*TINY, "-k", k)
+    assert status == 2 and "(-k)" in err
+
+
+def test_a_users_rule_gets_its_distance_from_the_target_beside_its_speed(cli, prompts):
+    lossy = "minispec.audit.wrong:accept_everything"
+    flags = *TINY, "--prompts", prompts, "--drafter", "model", "--temperature", 1, "--verifier", lossy
+    rows = json.loads(cli(*flags, "--verifier", OWN_RULE, "--json").out)["summary"]
+    distances = {row["method"]: row["distance"] for row in rows if row["task"] is None}
+    assert distances["model"] is None and distances[f"model+{OWN_RULE}"] < 1e-9 and distances[f"model+{lossy}"] > 0.1
+    assert "in total variation" in " ".join(cli(*flags).out.split())
+
+
+def test_a_result_below_one_is_explained(cli, prompts, tmp_path):
+    (tmp_path / "slow.py").write_text(
+        "import time\ndef propose(text, k, chance):\n    time.sleep(0.05)\n    return [], None"
+    )
+    out = cli(*TINY, "--prompts", prompts, "--drafter", f"{tmp_path}/slow.py:propose").out
+    assert "Why is" in out and "No guess was made" in " ".join(out.split())
 
 
 def test_conversations_and_the_users_drafter_are_timed_without_a_draft_model(cli, tmp_path):

@@ -4,10 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from minispec.lab.folder import FILES
+from minispec.lab.folder import CHART_MARK, FILES, PAGE_MARK
 from minispec.lab.measure import experiments
 from tests.support import TINY_TARGET
 
+RELEASED = Path(__file__).parents[1] / "lab/released-results.json"
 QUICK = ("lab", "--pair", "tiny", "--backend", "numpy", "--quick", "--seed", 1)
 
 
@@ -17,7 +18,8 @@ def contents(folder):
 
 def earlier_report(folder):
     for name in FILES:
-        (folder / name).write_text(f"the earlier {name}")
+        (folder / name).write_bytes(PAGE_MARK + f"Software\0{CHART_MARK} the earlier {name}".encode())
+    (folder / "results.json").write_bytes(RELEASED.read_bytes())
     return contents(folder)
 
 
@@ -69,7 +71,7 @@ def test_an_interrupted_run_keeps_what_it_finished_and_sets_the_last_report_asid
 
 def test_a_run_that_finished_nothing_leaves_the_last_report_alone(cli, tmp_path, monkeypatch):
     earlier = earlier_report(tmp_path)
-    monkeypatch.setattr(experiments.Trials, "run", terminate)
+    monkeypatch.setattr(experiments.Experiments, "trial", terminate)
     assert cli(*QUICK, "--out", tmp_path).status == 130
     assert contents(tmp_path) == earlier
 
@@ -111,7 +113,7 @@ def test_a_flag_that_cant_apply_is_refused_in_one_line_and_nothing_is_lost(cli, 
 
 @pytest.mark.slow
 def test_a_noisy_run_says_so_first_in_the_terminal_and_on_the_page(cli, tmp_path):
-    results = json.loads((Path(__file__).parents[1] / "lab/released-results.json").read_text())
+    results = json.loads(RELEASED.read_text())
     first = results["trials"][0]["runs"][0]
     first["seconds"] = [4 * seconds for seconds in first["seconds"]]
     (tmp_path / "results.json").write_text(json.dumps(results))

@@ -8,8 +8,6 @@ from minispec.engine.pair import Pair
 from minispec.model.cache import Reader
 from tests.support import TINY_TARGET, copy_model, edit_json, favourable_engine, random_checkpoint, steps_of
 
-pytestmark = pytest.mark.usefixtures("steady_clock")
-
 PROMPT = "def area(self, width, height):\n    return width * height\n\ndef area(self, width,"
 METHODS = {
     "model": {"drafter": "model"},

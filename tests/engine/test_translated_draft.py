@@ -47,7 +47,7 @@ def test_greedy_text_is_the_targets_and_guesses_are_accepted(renumbered, backend
 
 
 @pytest.mark.parametrize("options", [{}, {"temperature": 0.5, "top_p": 0.9, "seed": 1}], ids=["greedy", "sampled"])
-def test_auto_takes_its_guesses_and_gives_the_text_of_plain_decoding(renumbered, backend, steady_clock, options):
+def test_auto_takes_its_guesses_and_gives_the_text_of_plain_decoding(renumbered, backend, options):
     pair, options = Pair(str(TINY_TARGET), renumbered, backend), Options(max_tokens=30, **options)
     auto, expected = (
         favourable_engine(pair).generate(CODE, replace(options, drafter=drafter)) for drafter in ("auto", "none")
@@ -58,9 +58,7 @@ def test_auto_takes_its_guesses_and_gives_the_text_of_plain_decoding(renumbered,
 
 @pytest.mark.parametrize("drafter", ["model", "auto"])
 @pytest.mark.parametrize(("target", "draft"), [("tiny", "mistral"), ("mistral", "llama 3")])
-def test_a_useless_draft_that_runs_out_of_context_leaves_the_text_as_it_is(
-    tmp_path, folders, steady_clock, target, draft, drafter
-):
+def test_a_useless_draft_that_runs_out_of_context_leaves_the_text_as_it_is(tmp_path, folders, target, draft, drafter):
     short = copy_model(tmp_path / "draft", folders[draft], max_position_embeddings=24)
     engine = favourable_engine(Pair(folders[target], str(short), "numpy"))
     tokens, expected = (

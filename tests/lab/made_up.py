@@ -1,5 +1,7 @@
 """Results that are made up, so that the right answer is known. A plain step takes 1 s."""
 
+from statistics import median
+
 from minispec.lab.results import fixed_k
 
 R, V = 0.1, 1.2
@@ -31,9 +33,9 @@ def as_predicted(k, name=None, slowed=1, **changes):
 
 def trial(*runs, plain_steps=(1,), task="code"):
     plain = [run("plain", [step] * 12, [1] * 12) for step in plain_steps]
-    return {"task": task, "runs": [*plain, *runs]}
+    return {"task": task, "runs": [*plain, *runs], "step_seconds": median(plain_steps), "waited": 0.0}
 
 
 def results(*trials, **settings):
-    usual = {"k": 2, "ks": [1, 2], "temperature": 0.0, "drafter": None, "verifier": None}
+    usual = {"k": 2, "ks": [1, 2], "temperature": 0.0, "drafter": None, "verifier": None, "head": False}
     return {"trials": list(trials), "samples": [], "settings": usual | settings}

@@ -2,14 +2,15 @@
 
 import pytest
 
+from minispec.engine.methods import AUTO
+from minispec.lab.measure.speedups import disturbance
 from minispec.lab.report.acceptance import show_acceptance
 from minispec.lab.report.charts import chart_style, labels
-from minispec.lab.report.drafts import show_drafts
 from minispec.lab.report.latency import gaps, show_latency
-from minispec.lab.report.methods import show_methods
-from minispec.lab.report.ranking import noise_warning
+from minispec.lab.report.methods import show_drafts, show_methods
+from minispec.lab.report.row_costs import show_batch_size
 from minispec.lab.report.speed import show_speed
-from minispec.lab.results import AUTO, HALVED, ITSELF, SELF
+from minispec.lab.results import HALVED, ITSELF, SELF_DRAFT
 from tests.lab.made_up import as_predicted, results, run, trial
 
 RUNS = as_predicted(1), as_predicted(2), as_predicted(2, AUTO)
@@ -30,7 +31,7 @@ def test_a_miss_of_the_formula_is_reported():
 def test_ks_that_differ_by_less_than_the_noise_arent_told_apart():
     close = trial(as_predicted(1), as_predicted(2, slowed=1.3), plain_steps=[0.95, 1.05])
     assert "but K = 1 is within the noise of it" in show_speed(results(close)).finding
-    assert noise_warning([close]) is None
+    assert disturbance([close]) is None
 
 
 @pytest.mark.parametrize("show", [show_speed, show_drafts, show_methods, show_latency])
@@ -39,7 +40,7 @@ def test_a_noisy_run_ranks_nothing(show):
     exhibit = show(results(noisy))
     assert "Too noisy to" in exhibit.finding and "fastest" not in exhibit.finding
     assert "highest" not in exhibit.chart.axes[0].get_legend_handles_labels()[1]
-    assert "too noisy to rank" in noise_warning([noisy])
+    assert "varied by 4.4×" in disturbance([noisy])
     assert "No:" not in exhibit.finding and not any("formula misses" in str(each) for each in exhibit.details)
 
 
@@ -53,9 +54,13 @@ def test_each_prompt_has_a_panel_whose_band_is_its_own_noise_alone():
 
 
 def test_the_target_is_never_ranked_as_its_own_best_draft():
-    others = as_predicted(2, ITSELF, slowed=0.1), as_predicted(2, SELF, slowed=0.5), as_predicted(2, HALVED, slowed=9)
+    others = (
+        as_predicted(2, ITSELF, slowed=0.1),
+        as_predicted(2, SELF_DRAFT, slowed=0.5),
+        as_predicted(2, HALVED, slowed=9),
+    )
     exhibit = show_drafts(results(trial(*RUNS, *others)))
-    assert f"The fastest is “{SELF}”" in exhibit.finding and f"loses with “{HALVED}”" in exhibit.finding
+    assert f"The fastest is “{SELF_DRAFT}”" in exhibit.finding and f"loses with “{HALVED}”" in exhibit.finding
     assert ITSELF not in exhibit.finding and exhibit.details[0].rows[-1][0] == ITSELF
 
 
@@ -90,7 +95,30 @@ def test_a_cell_fades_with_its_count_and_an_empty_one_isnt_zero():
     assert [text.get_text() for text in axes.texts[:4]] == ["0.00", "n=40", "–", "n=0"]
     (many, none), (some, few), _ = axes.images[0].get_alpha()
     assert 0 == none < few < some < many == 1
-    assert "from 0.00 on “poem” to 0.82 on “code”" in exhibit.finding  # “rare” has too few guesses to be named
+    assert "1.00 on “rare” (n = 2 only), 0.82 on “code” and 0.00 on “poem”" in exhibit.finding
+
+
+def test_a_busy_machine_is_named_though_its_steps_are_steady_and_one_stall_isnt():
+    assert "busy" in disturbance([trial(*RUNS, plain_steps=[1, 1]) | {"waited": 0.9}])
+    stalled = trial(*RUNS, plain_steps=[1, 1])
+    stalled["runs"][0]["seconds"][3] = 20
+    assert disturbance([stalled]) is None
+
+
+def test_the_prefills_sentence_gives_the_figures_of_its_table():
+    trials = [trial(as_predicted(1, prefill=a), as_predicted(2, prefill=b), RUNS[-1]) for a, b in [(9, 30), (12, 10)]]
+    exhibit = show_latency(results(*trials))
+    plain, fixed, _ = exhibit.details[0].rows
+    assert f"({fixed[1]} against {plain[1]})" in exhibit.finding
+
+
+def test_the_break_even_batch_is_where_the_rows_stop_being_free():
+    rows = list(range(1, 97))
+    costs = {"backend": "cpu", "rows": rows, "seconds": [max(1, n / 12) for n in rows]}
+    exhibit = show_batch_size(results(trial(*RUNS)) | {"row_costs": [costs], "machine": {"backend": "cpu"}})
+    # At K = 2 a round yields 3 tokens, and costs 0.2 + B / 4 steps while a plain batch of B is free.
+    assert exhibit.finding.startswith("Derived, not measured")
+    assert "At K = 2, one request gets 2.50×, and the break-even is a batch of 12." in exhibit.finding
 
 
 def test_labels_are_short_distinct_lines_of_characters_that_can_be_drawn():

@@ -3,16 +3,16 @@ from dataclasses import replace
 import pytest
 
 from minispec.engine.api import Engine
+from minispec.engine.methods import AUTO
 from minispec.engine.options import Options
 from minispec.engine.prompt_file import Entry
-from minispec.lab.measure.acceptance import sample_text
-from minispec.lab.measure.frequencies import count_frequencies
+from minispec.lab.measure.experiments import Experiments
+from minispec.lab.measure.passes import time_rows
 from minispec.lab.measure.plan import QUICK, make_plan
-from minispec.lab.measure.row_costs import time_rows
 from minispec.lab.measure.speedups import alpha, runs_of
-from minispec.lab.measure.trials import Trials
+from minispec.lab.measure.untimed import count_frequencies, sample_text
 from minispec.lab.report.losslessness import SIGNIFICANCE, p_value
-from minispec.lab.results import AUTO, INT8, ITSELF, PLAIN, SELF
+from minispec.lab.results import BASELINE, INT8, ITSELF, SELF_DRAFT
 
 PROMPT = "KING:\nThe night is long, and yet no rider comes.\n"
 DRAWS = 500
@@ -24,15 +24,17 @@ def planned(pair, **options):
 
 @pytest.mark.slow
 def test_a_greedy_trial_writes_one_text_by_every_method_each_with_its_own_draft(tuned_tiny):
-    trial = Trials(Engine(tuned_tiny), planned(tuned_tiny)).run(0, lambda subject: None)
+    trial = Experiments(tuned_tiny, planned(tuned_tiny), None).trial(0)
     methods = [run["method"] for run in trial["runs"]]
-    assert methods[0] == methods[-1] == PLAIN and methods.count(PLAIN) == 3
-    assert {AUTO, INT8, SELF, *(f"K = {k}" for k in range(1, 11))} < set(methods)
+    assert methods[0] == methods[-1] == BASELINE and methods.count(BASELINE) == 3
+    assert {AUTO, INT8, SELF_DRAFT, *(f"K = {k}" for k in range(1, 11))} < set(methods)
     assert len({tuple(run["tokens"]) for run in trial["runs"]}) == 1
-    assert alpha(runs_of([trial], "K = 5")) < alpha(runs_of([trial], SELF)) <= alpha(runs_of([trial], ITSELF)) == 1
+    assert (
+        alpha(runs_of([trial], "K = 5")) < alpha(runs_of([trial], SELF_DRAFT)) <= alpha(runs_of([trial], ITSELF)) == 1
+    )
     assert max(runs_of([trial], "K = 1")[0]["delivered"]) == 2
     prefilled = {run["method"] for run in trial["runs"] if run["reused_tokens"] == 0}
-    assert prefilled == {PLAIN, AUTO, "K = 1", "K = 5", "K = 10"}
+    assert prefilled == {BASELINE, AUTO, "K = 1", "K = 5", "K = 10"}
 
 
 def test_the_users_rule_is_counted_too_and_may_change_its_arguments(pair, tmp_path):
@@ -66,4 +68,5 @@ def test_the_frequencies_tell_the_token_rule_from_the_wrong_one_and_the_draft(pa
 
 def test_rows_are_timed_on_the_layers_that_come_closest_to_the_weights_asked_for(pair):
     costs = time_rows(pair, "numpy", 2_000_000, threads=1)
-    assert (costs["layers"], costs["tuned"], len(costs["seconds"])) == (2, False, 16)
+    assert (costs["layers"], costs["tuned"], costs["rows"][:17]) == (2, False, [*range(1, 17), 24])
+    assert len(costs["seconds"]) == len(costs["rows"])

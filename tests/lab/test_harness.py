@@ -6,7 +6,8 @@ from minispec.engine import api, timing
 from minispec.engine.api import Engine
 from minispec.engine.options import Options
 from minispec.engine.prompt_file import Entry
-from minispec.lab.measure.harness import OurMethod, rotated
+from minispec.lab.measure.bench import run_trials
+from minispec.lab.measure.harness import OurMethod
 from minispec.model.cache import Reader
 
 ENTRY = Entry("KING:\nThe night is long, and yet no rider comes.\n")
@@ -14,15 +15,21 @@ ENTRY = Entry("KING:\nThe night is long, and yet no rider comes.\n")
 
 @pytest.fixture
 def method(pair):
-    return OurMethod("fixed K", Engine(pair, caches=1), Options(k=3, max_tokens=12, temperature=0.8, seed=1))
+    return OurMethod("fixed K", Engine(pair, caches=1), {"drafter": "model", "k": 3, "verifier": None})
 
 
-def test_the_methods_take_turns_at_going_first():
-    assert ["".join(rotated({name: name for name in "abc"}, turn)) for turn in range(4)] == ["abc", "bca", "cab", "abc"]
+@pytest.fixture
+def asked(method):
+    return method.engine.request(ENTRY.prompt, Options(max_tokens=12, temperature=0.8, seed=1))
 
 
-def test_without_a_prefill_the_text_is_the_same_and_the_draft_still_starts_empty(method, monkeypatch):
-    fresh = method.run(ENTRY)
+def test_the_methods_take_turns_at_going_first(method, asked):
+    trials = run_trials({name: replace(method, name=name) for name in "abc"}, [ENTRY] * 4, [asked] * 4)
+    assert ["".join(run["method"] for run in trial["runs"]) for trial in trials] == ["abc", "bca", "cab", "abc"]
+
+
+def test_without_a_prefill_the_text_is_the_same_and_the_draft_still_starts_empty(method, asked, monkeypatch):
+    fresh = method.run(asked)
     at_first, score = {}, Reader.score
 
     def noting(self, text, n=1):
@@ -30,13 +37,13 @@ def test_without_a_prefill_the_text_is_the_same_and_the_draft_still_starts_empty
         return score(self, text, n)
 
     monkeypatch.setattr(Reader, "score", noting)
-    cached = replace(method, prefill=False).run(ENTRY)
+    cached = replace(method, prefill=False).run(asked)
     assert cached["tokens"] == fresh["tokens"] and at_first[method.engine.pair.int8_draft.config.layers] == 0
-    assert cached["reused_tokens"] == len(method.engine.pair.encode(ENTRY.prompt, method.options)) - 1
-    assert fresh["reused_tokens"] == method.run(ENTRY)["reused_tokens"] == 0
+    assert cached["reused_tokens"] == len(asked.tokens) - 1
+    assert fresh["reused_tokens"] == method.run(asked)["reused_tokens"] == 0
 
 
-def test_r_and_v_are_timed_inside_the_rounds_and_leave_the_drafts_prefill_out(method, monkeypatch):
+def test_r_and_v_are_timed_inside_the_rounds_and_leave_the_drafts_prefill_out(method, asked, monkeypatch):
     now, score = [0.0], Reader.score
 
     def on_a_made_up_clock(self, text, n=1):
@@ -46,7 +53,7 @@ def test_r_and_v_are_timed_inside_the_rounds_and_leave_the_drafts_prefill_out(me
     monkeypatch.setattr(Reader, "score", on_a_made_up_clock)
     for module in (api, timing):
         monkeypatch.setattr(module, "perf_counter", lambda: now[0])
-    run = method.run(ENTRY)
+    run = method.run(asked)
     assert (run["guess_seconds"], run["scoring_seconds"]) == (2, 14)
     assert run["seconds"][:3] == [11, 518, 20]
-    assert replace(method, options=Options(drafter="none", max_tokens=3)).run(ENTRY)["guess_seconds"] is None
+    assert replace(method, changes={"drafter": "none"}).run(asked)["guess_seconds"] is None

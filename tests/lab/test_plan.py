@@ -1,5 +1,3 @@
-import pytest
-
 from minispec.engine.options import Options
 from minispec.engine.pair import Pair
 from minispec.engine.prompt_file import Entry
@@ -11,16 +9,16 @@ def test_a_long_file_is_sampled_from_every_task_and_the_plan_says_so(pair):
     entries = [Entry(f"line {i}", task) for task in "abc" for i in range(100)]
     plan = make_plan(pair, entries, Options(), FULL)
     assert len(plan.prompts) == FULL.prompts
-    assert [entry.task for entry in plan.timed] == ["a", "b", "c"]
+    assert [entry.task for entry, _ in plan.prompts[: plan.size.trials]] == ["a", "b", "c"]
     assert plan.left_out == [f"Only {FULL.prompts} of the 300 prompts are used, taken from each task in turn."]
 
 
 def test_long_prompts_lose_their_middle_and_are_timed_less_often(pair):
     plan = make_plan(pair, [Entry("First " + "and then " * 500 + "last")], Options(), FULL)
-    [entry] = plan.prompts
-    length = len(pair.encode(entry.prompt, Options()))
-    assert entry.prompt.startswith("First") and entry.prompt.endswith("last")
-    assert length == pytest.approx(LONGEST_PROMPT, abs=2) and 0 < length * len(plan.timed) <= TIMED_READING
+    [(_, request)] = plan.prompts
+    length, text = len(request.tokens), pair.tokenizer.decode(request.tokens)
+    assert text.startswith("First") and text.endswith("last")
+    assert length == LONGEST_PROMPT and 0 < length * plan.size.trials <= TIMED_READING
     assert "shortened" in plan.left_out[0] and "trials are cut" in plan.left_out[1]
 
 
@@ -28,9 +26,10 @@ def test_a_long_conversation_keeps_its_system_message_and_its_last_message(tmp_p
     chat = Pair(str(chat_model(tmp_path / "chat")), None, "numpy")
     turns = [("system", "Be brief."), ("user", "well " * 300), ("assistant", "Yes."), ("user", "And " * 300 + "now?")]
     conversation = [{"role": role, "content": content} for role, content in turns]
-    long, short = make_plan(chat, [Entry(conversation), Entry(conversation[::2])], Options(), FULL).prompts
-    assert [message["role"] for message in long.prompt] == ["system", "user"] and long.text.endswith("now?")
-    assert len(list(chat.tokenizer.encode(long.text))) < LONGEST_PROMPT and short.prompt == conversation[::2]
+    (_, long), (_, short) = make_plan(chat, [Entry(conversation), Entry(conversation[::2])], Options(), FULL).prompts
+    text = chat.tokenizer.decode(long.tokens)
+    assert text.startswith("system:\nBe brief.") and text.endswith("now?<|endoftext|>assistant:\n")
+    assert len(long.tokens) == LONGEST_PROMPT and short.tokens == chat.encode(conversation[::2], Options())
 
 
 def test_the_users_k_and_temperature_join_the_labs_own(pair):
@@ -44,4 +43,6 @@ def test_our_prompts_are_instructions_only_under_a_chat_template_and_all_fit(pai
     assert own_prompts(chat, Options(raw=True)) == openings != instructions
     for entries in (instructions, openings):
         plan = make_plan(pair, entries, Options(), FULL)
-        assert not plan.left_out and {"code", "literature"} <= {entry.task for entry in plan.timed}
+        assert not plan.left_out and {"code", "literature"} <= {
+            entry.task for entry, _ in plan.prompts[: plan.size.trials]
+        }

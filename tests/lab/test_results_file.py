@@ -11,8 +11,7 @@ from minispec.common.errors import MinispecError
 from minispec.lab.folder import FILES, RESULTS
 from minispec.lab.measure.speedups import runs_of
 from minispec.lab.report.page import render
-from minispec.lab.results import HALVED, STORED, VERSION
-from minispec.lab.results_file import read_results
+from minispec.lab.results import HALVED, STORED, VERSION, read_results
 
 RELEASED = Path(__file__).with_name("released-results.json")
 
@@ -21,9 +20,16 @@ RELEASED = Path(__file__).with_name("released-results.json")
 def test_released_results_are_drawn_whole():
     report = render(read_results(RELEASED))
     page = report.files["report.html"].decode()
-    assert set(report.files) == set(FILES) - {RESULTS} and len(report.findings) == 7
+    assert set(report.files) == set(FILES) - {RESULTS} and len(report.findings) == 8
     assert "stopped" not in page and "nothing to show" not in page and "timed r and v apart" in page
     assert "the lab's formula predicts 1.41×" in report.findings[0]  # as the release said of this run
+
+
+@pytest.mark.slow
+def test_results_of_version_2_are_drawn_whole():
+    """From b1a4736's `lab --pair tiny --quick --backend numpy`."""
+    report = render(read_results(RELEASED.with_name("released-results-2.json")))
+    assert set(report.files) == set(FILES) - {RESULTS} and b"nothing to show" not in report.files["report.html"]
 
 
 def test_the_released_times_of_single_passes_become_each_runs_own(tmp_path):

@@ -7,8 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from minispec.engine.pair import names
-from tests.lab import made_up
 from tests.support import offline_environment
 
 pytestmark = pytest.mark.slow
@@ -47,41 +45,22 @@ def script(tmp_path):
     return run
 
 
-def test_figures_takes_every_section_from_one_prefill_and_keeps_those_of_an_earlier_run(script, tmp_path):
-    sizes = ["--context", "200", "--repeats", "1", "--other", names("tiny")[1], "--quick", "--charts", "images"]
-    assert script("figures.py", "command", "drafts", "lab", *sizes).returncode == 0
-    done = script("figures.py", "greedy", "sampled:2", "long", "costs", "other:3", "--peer", "llama:q4_0", *sizes)
-    saved = json.loads((tmp_path / "figures.json").read_text())
-    assert set(saved) == {"command", "useless", "dearer", "greedy", "sampled", "long", "costs", "other", "lab"}
-    assert done.returncode == 0 and (tmp_path / "images" / "drafts.png").exists()
-    assert done.stdout.count("## ") == 10 and "| llama:q4_0 | 50.0 |" in done.stdout
-    assert [len(saved[name]["trials"]) for name in ("greedy", "sampled", "long", "other")] == [3, 2, 4, 1]
-    for trial in (trial for name in ("greedy", "sampled", "long", "other") for trial in saved[name]["trials"]):
-        ours = {run["method"]: run for run in trial["runs"] if run["rounds"] is not None}
-        assert {run["reused_tokens"] for run in ours.values()} == {trial["prompt_tokens"] - 1}
-        assert ours["auto"]["tokens"] == ours["plain"]["tokens"]
-        assert ours["auto, no draft model"]["accepted_from"]["draft"] == 0
-    assert script("figures.py", "--show").stdout == done.stdout
+@pytest.mark.parametrize("section, prompts", [("methods", 3), ("long", 4), ("useless", 3)])
+def test_figures_times_every_method_from_one_prefill(script, section, prompts):
+    trials = json.loads(script("figures.py", section, "--context", "200", "-k", "1", "-k", "3", "--json").stdout)[
+        "trials"
+    ]
+    assert len(trials) == prompts
+    for timings in (trial["timings"] for trial in trials):
+        assert set(timings) == {"plain", "model K=1", "model K=3", "auto", "auto, no draft"}
+        assert sum(each["details"]["reused_tokens"] == 0 for each in timings.values()) <= 1
+        assert timings["auto"]["tokens"] == timings["plain"]["tokens"]
+        assert timings["auto, no draft"]["details"]["accepted_from"]["draft"] == 0
 
 
-def test_a_changed_text_and_a_failed_job_are_reported_and_what_was_measured_is_kept(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(SCRIPTS)
-    from figures import run_job
-
-    def job():
-        yield "greedy", {"methods": ["plain", "auto"], "trials": [made_up.trial(made_up.run("auto", [1], [12]))]}
-        changed = made_up.run("auto", [1], [12], tokens=[1] * 13)
-        yield "long", {"methods": ["plain", "auto"], "trials": [made_up.trial(changed)]}
-        raise ConnectionError("the peer went away")
-
-    faults = run_job("pair", job(), {}, tmp_path / "figures.json")
-    assert faults == ["in long, a text of auto's isn't plain decoding's", "pair stopped early: the peer went away"]
-    assert set(json.loads((tmp_path / "figures.json").read_text())) == {"greedy", "long"}
-
-
-def test_figures_doesnt_overwrite_a_file_that_isnt_its_own(script, tmp_path):
-    (tmp_path / "figures.json").write_text('{"mine": 1}')
-    assert script("figures.py").returncode == 2 and (tmp_path / "figures.json").read_text() == '{"mine": 1}'
+@pytest.mark.parametrize("section, said", [("command", "--drafter auto: "), ("passes", "GB/s, NumPy")])
+def test_figures_times_whole_commands_and_single_passes(script, section, said):
+    assert said in script("figures.py", section).stdout
 
 
 def test_a_peer_is_timed_by_its_own_clock(script):

@@ -17,6 +17,7 @@ SIZES = {"draft": 0.04, "self": 0.33}  # of the target's bytes, which is all tha
 @dataclass(frozen=True)
 class Costs:
     passes: dict  # by model, a function from the rows of a pass to its seconds
+    free_rows: int = 4  # the backend's own guess
     gpu: bool = False
 
 
@@ -33,7 +34,9 @@ def roofline(step, free_rows):
 
 def card(target, draft):
     tiles = {"target": target, "draft": draft}
-    return Costs({model: lambda n, s=step: s * (1 + TILE * ((n - 1) // 8)) for model, step in tiles.items()}, gpu=True)
+    return Costs(
+        {model: lambda n, s=step: s * (1 + TILE * ((n - 1) // 8)) for model, step in tiles.items()}, 8, gpu=True
+    )
 
 
 MACHINES = {
@@ -42,14 +45,16 @@ MACHINES = {
             "target": measured({1: 115, 2: 120, 3: 122, 6: 122, 8: 145, 12: 204}, 16),
             "self": measured({1: 42, 4: 48, 6: 58}, 8),
             "draft": roofline(6.6e-3, 6.6),
-        }
+        },
+        free_rows=6,
     ),
     "AVX2": Costs(  # two cores of a Zen 1
         {
             "target": measured({1: 147, 2: 163, 3: 214, 4: 262, 6: 352, 8: 525, 12: 718}, 48),
             "self": measured({1: 63, 2: 94, 3: 135, 4: 169}, 37),
             "draft": roofline(6.6e-3, 6.6 / 4.2),
-        }
+        },
+        free_rows=3,
     ),
     "laptop": Costs({"target": roofline(0.06, 10), "self": roofline(0.02, 8), "draft": roofline(3e-3, 5)}),
     "slow GPU": card(11e-3, 0.9e-3),

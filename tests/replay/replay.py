@@ -16,12 +16,13 @@ from unittest.mock import patch
 import numpy as np
 
 from minispec.auto.acceptance import Acceptance
-from minispec.auto.planner import Planner, Request
-from minispec.auto.setup import Auto, Drafts
-from minispec.auto.timings import Timings
+from minispec.auto.planner import Request
+from minispec.auto.setup import Auto
+from minispec.auto.timings import MOST_ROWS, Timings
+from minispec.auto.window import Window
 from minispec.decode import plain, speculative
 from minispec.draft import ModelDrafter
-from minispec.engine.rehearsal import rehearse_trees
+from minispec.engine.rehearsal import rehearse_passes, rehearse_trees
 from minispec.model.cache import shared_prefix
 from minispec.ops.backend import Ops
 from minispec.ops.cuda.graphs import graph_shape
@@ -29,6 +30,7 @@ from minispec.sampling import Chance, Sampling
 from tests.replay.machines import CAPTURE, COMPILE, LISTING, MACHINES, SIZES, WAIT
 from tests.replay.record import NARROW
 
+TRACES = Path(__file__).with_name("traces.jsonl")
 END_OF_TURN = 2  # SmolLM2's
 KS = range(1, 9)
 
@@ -44,7 +46,7 @@ class Trace:
 
 
 @cache
-def traces(path=Path(__file__).with_name("traces.jsonl")):
+def traces(path=TRACES):
     """The tokens are numbered anew, so that a row of logits is short."""
     found = []
     for record in map(json.loads, Path(path).read_text().splitlines()):
@@ -68,12 +70,11 @@ class Machine:
 
     costs: object
     slowdown: object = lambda model, number: 1  # of the model's pass with this number in the request
-    file: Path | None = None
     now: float = 0.0
     compiled: set = field(default_factory=set)
 
     def __post_init__(self):
-        self.auto, self.graphs = Auto(Timings(SIZES, self.file)), set()
+        self.auto, self.graphs = Auto(Timings(SIZES, self.costs.free_rows)), set()
         self.auto.loads_all, self.ops = True, DeviceOps(self) if self.costs.gpu else Ops()
 
     def charge(self, model, rows, scored):
@@ -102,25 +103,21 @@ class Machine:
         end = len(prompt) + (limit or len(trace.text) - len(prompt))
         if self.costs.gpu:
             rehearse_trees(self.ops, trace.vocabulary, greedy)
-            target.warm_up([(1, 1)])
+            rehearse_passes(target, others, None, {"plain": 1, "auto": MOST_ROWS}.get(method) or method + 1)
         if method == "plain":
             rounds = plain(target, prompt, greedy, 0)
         elif method == "auto":
             self.auto.timings.sizes = {name: SIZES[name] for name in names}
-            given = Drafts(lambda: models["draft"], lambda: models["self"])
+            self.window = Window(models["draft"]) if "draft" in models else None
+            given = lambda: self.window, lambda: models["self"]
             rounds = self.auto.rounds(target, given, prompt, Request(greedy, 0, trace.eos, self.ops), end)
         else:
             target.context = end
             rounds = speculative(target, ModelDrafter(others[0], greedy), prompt, greedy, Chance(0), method)
 
-        def plan(planner, *arguments, plan=Planner.plan):
-            self.window = planner._window
-            return plan(planner, *arguments)
-
         with (
             patch("minispec.auto.loop.perf_counter", lambda: self.now),
             patch("minispec.auto.planner.perf_counter", lambda: self.now),
-            patch.object(Planner, "plan", plan),
         ):
             text = prompt + next(rounds).tokens
             first = self.now
@@ -177,7 +174,8 @@ class Scripted:
 
     def __init__(self, machine, trace, name):
         self.machine, self.trace, self.name, self.tokens = machine, trace, name, []
-        self.vocabulary = trace.vocabulary
+        self.vocabulary, self.model = trace.vocabulary, name
+        self.runner = SimpleNamespace(move=lambda start, slots: machine.use("move"))
 
     def score(self, text, n=1):
         self.machine.charge(self.name, max(n, len(text) - shared_prefix(self.tokens, text)), n)
@@ -195,11 +193,9 @@ class Scripted:
         return self.logits(positions, self.name)
 
     def keep(self, start, slots):
-        self.machine.now += WAIT * (self.machine.costs.gpu and slots != list(range(start, start + len(slots))))
+        if self.machine.costs.gpu and slots != list(range(start, start + len(slots))):
+            self.runner.move(start, slots)
         self.tokens[start:] = [self.tokens[slot] for slot in slots]
-
-    def reserve(self, slots):
-        """It has no arrays to grow."""
 
     def warm_up(self, shapes, model=None):
         for rows, scored in shapes:
@@ -240,9 +236,8 @@ def main(*path):
             geometric_mean(speedups(costs, recorded, **how))
             for how in ({"known_costs": False}, {"drafts": ["draft"]}, {"drafts": ["self"]})
         )
-        print(
-            f"{name:12}{fixed:10.2f} ({k}){geometric_mean(each):7.2f}{min(each):7.2f}{new:11.2f}{draft:15.2f}{alone:10.2f}"
-        )
+        row = f"{name:12}{fixed:10.2f} ({k}){geometric_mean(each):7.2f}{min(each):7.2f}"
+        print(f"{row}{new:11.2f}{draft:15.2f}{alone:10.2f}")
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from minispec.ops.arrays import KV, Array, Rows
 from minispec.ops.backend import Forward
 from minispec.ops.cpu import attention, rounded, rowwise
 from minispec.ops.cpu import int8 as int8_kernels
-from minispec.ops.cpu.jit import PANEL, Function, compiled
+from minispec.ops.cpu.jit import BLOCK, PANEL, Function, compiled
 from minispec.ops.cpu.linear import lanes, linear_for, pack_panels
 from minispec.ops.cpu.tape import Tape, aligned, new_counters, play
 from minispec.ops.matrix import Matrix
@@ -26,6 +26,8 @@ THREADED_BYTES = 4 << 20  # with less work than this, waking a thread costs more
 
 
 class CpuOps(TunedOps):
+    free_rows = BLOCK // 2
+
     def __init__(self, threads: int) -> None:
         super().__init__()
         self.name = "cpu"

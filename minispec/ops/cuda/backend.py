@@ -40,6 +40,8 @@ WEIGHT_TYPE = {np.uint16: "bfloat16", np.float16: "float16", np.float32: "float3
 
 
 class CudaOps(TunedOps, CupyOps):
+    free_rows = 8
+
     def __init__(self, cupy: ModuleType) -> None:
         super().__init__(cupy)
         self.name = "cuda"

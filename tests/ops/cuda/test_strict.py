@@ -7,8 +7,8 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 import minispec
-from minispec.auto.planner import TOP, Planner, Request
-from minispec.auto.timings import MOST_ROWS
+from minispec.auto.planner import Planner, Request
+from minispec.auto.window import Window
 from minispec.engine.caches import Caches
 from minispec.engine.pair import Pair, names
 from minispec.model.cache import Reader
@@ -47,7 +47,7 @@ def test_every_method_gives_numpys_text_and_fetches_only_a_few_numbers(engine, o
     options = minispec.Options(max_tokens=10, seed=3, raw=True, **method, **sampling)
     strict.fetched.clear()
     assert engine.generate(PROMPT, options).tokens == on_numpy.generate(PROMPT, options).tokens
-    assert 1 <= max(strict.fetched) <= 2 * TOP * MOST_ROWS
+    assert 1 <= max(strict.fetched) <= 32
 
 
 @pytest.mark.parametrize("sampling", [Sampling(), Sampling(0.8, top_k=40, top_p=0.9)], ids=["greedy", "sampled"])
@@ -57,7 +57,9 @@ def test_a_draft_step_in_auto_waits_for_the_device_once(pair, model, sampling):
     draft, self_draft = (Reader(pair.int8_draft), None) if model == "draft" else (None, caches.self_draft)
     cache = draft or caches.target  # the self-draft's passes are made on the target's cache
     cache.score(text[:-1])
-    planner = Planner(favourable_timings(self=0.05), draft, Request(sampling, 1, set(), ops=pair.ops), self_draft)
+    planner = Planner(
+        favourable_timings(self=0.05), draft and Window(draft), Request(sampling, 1, set(), ops=pair.ops), self_draft
+    )
     strict.reset()
     before = cache.runner.passes
     planner.plan(text, 2)
@@ -65,7 +67,7 @@ def test_a_draft_step_in_auto_waits_for_the_device_once(pair, model, sampling):
     assert strict.waits == ["get"] * (cache.runner.passes - before)
 
 
-def test_auto_uploads_each_positions_noise_once_and_gives_plain_decodings_text(pair, on_numpy, steady_clock):
+def test_auto_uploads_each_positions_noise_once_and_gives_plain_decodings_text(pair, on_numpy):
     options = minispec.Options(drafter="auto", max_tokens=24, temperature=0.8, seed=271, raw=True)
     engine = favourable_engine(pair)
     with engine.start(engine.request(PROMPT, options)) as generation:

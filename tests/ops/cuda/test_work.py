@@ -4,8 +4,11 @@ import numpy as np
 import pytest
 
 from minispec.auto.planner import Request
-from minispec.auto.setup import Auto, Drafts
+from minispec.auto.setup import Auto
+from minispec.auto.timings import MOST_ROWS
+from minispec.auto.window import Window
 from minispec.common.errors import MinispecError
+from minispec.engine.rehearsal import rehearse_passes
 from minispec.model.cache import Reader
 from minispec.model.self_draft import SelfDraft, rounded_copy
 from minispec.ops.cuda.backend import SPLITS, CudaOps
@@ -52,14 +55,14 @@ def test_two_graphs_serve_every_pass_of_a_round_and_two_more_any_short_prompt(cu
     assert cupy.captures == 4
 
 
-def test_auto_captures_every_graph_before_its_first_token(cupy, steady_clock):
+def test_auto_captures_every_graph_before_its_first_token(cupy):
     ops = CudaOps(cupy)
     target, draft = (random_model(ops, layers=1, int8=int8, **NARROW) for int8 in (False, True))
-    reader, auto = Reader(target), Auto({})
+    reader, window, rounded = Reader(target), Window(Reader(draft)), rounded_copy(target)
     reader.reserve(30)
-    auto.timings = favourable_timings(self=0.1)
-    drafts = Drafts(lambda: Reader(draft), lambda: SelfDraft(reader, rounded_copy(target)))
-    rounds = auto.rounds(reader, drafts, [1, 2, 3], Request(Sampling(), 0, set(), ops=ops), end=30)
+    rehearse_passes(reader, [window.draft], rounded, MOST_ROWS)
+    drafts, request = (lambda: window, lambda: SelfDraft(reader, rounded)), Request(Sampling(), 0, set(), ops=ops)
+    rounds = Auto(favourable_timings(self=0.1)).rounds(reader, drafts, [1, 2, 3], request, end=30)
     next(rounds)
     captures = cupy.captures
     assert max(getattr(round_, "drafted", 0) for round_ in rounds) >= 8
