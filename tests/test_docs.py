@@ -16,7 +16,7 @@ from minispec.decode import speculative
 from tests.examples import BLOCK, examples_fixture  # noqa: F401
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "weights/README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "weights/README.md", *sorted(ROOT.glob("docs/*.md"))]
 LINK = re.compile(r"\[((?:[^\[\]]|\[[^\]]*\])*)\]\(([^)\s]+)[^)]*\)|<(?:img|a)\b[^>]*?(?:src|href)=\"([^\"]+)\"")
 
 SLOW = [ROOT / "docs/audit.md"]  # its examples are whole audits

@@ -51,16 +51,9 @@ class Prices(NamedTuple):
 class Planner:
     """The guesser of one request."""
 
-    def __init__(
-        self,
-        timings: Timings,
-        window: Window | None,
-        request: Request,
-        self_draft: SelfDraft | None = None,
-        acceptance: Acceptance | None = None,
-    ) -> None:
+    def __init__(self, timings: Timings, window: Window | None, request: Request, self_draft: SelfDraft | None = None):
         self._timings, self._window, self._request, self._self_draft = timings, window, request, self_draft
-        self._acceptance = acceptance or Acceptance()
+        self.acceptance = Acceptance()  # an engine puts its own here, which its requests share
         self._two_levels = False  # whether the self-draft took part in the last round
         self._written = 0  # tokens of this answer
         self._tokens, self._steps = 6.0, 3.0  # made and spent lately. The start is hopeful: twice plain decoding's pace
@@ -69,7 +62,7 @@ class Planner:
         self._spent, step = 0.0, self._timings.step_seconds()
         if step is None or step < SHORT_STEP or depth == 0:
             return Tree(text[-1:], reason="no_room" if depth == 0 else "short_steps" if step else "timing")
-        candidates = self._candidates = Candidates(text, min(depth, MOST_ROWS - 1), self._request.eos, self._acceptance)
+        candidates = self._candidates = Candidates(text, min(depth, MOST_ROWS - 1), self._request.eos, self.acceptance)
         tip, prices = candidates.root, self._prices()  # the tip is the end of the self-draft's text
         while True:
             if (guess := self._worth_a_draft_step(tip, prices)) and self._ask_draft(text, depth, guess):
@@ -90,7 +83,7 @@ class Planner:
         self._timings.tokens += len(round_.tokens)
         self._written += len(round_.tokens)
         if self._spent:
-            self._acceptance.fade()
+            self.acceptance.fade()
             self._candidates.learn(self._candidates.root, round_.tokens)
             self._tokens, self._steps = MEMORY * self._tokens + len(round_.tokens), MEMORY * self._steps + self._spent
 
@@ -105,10 +98,10 @@ class Planner:
         """The guess from `tip` on where the small draft would add most, if that is more than its step costs."""
         candidates = self._candidates
         unasked = [guess for guess in (tip, *tip.descendants()) if not guess.asked and candidates.can_grow(guess)]
-        if not unasked or self._window is None or self._acceptance.agreement("draft") < USELESS:
+        if not unasked or self._window is None or self.acceptance.agreement("draft") < USELESS:
             return None
         guess = max(unasked, key=Guess.dead_end)
-        hoped = guess.dead_end() * self._acceptance.agreement("draft")
+        hoped = guess.dead_end() * self.acceptance.agreement("draft")
         for top, rows in [(candidates.root, prices.target)] + [(tip, prices.self_draft)] * self._two_levels:
             gain = _best_count([*_reaches(top), hoped], rows)[1] - _best_count(_reaches(top), rows)[1]
             if gain > prices.draft_step:
@@ -126,7 +119,7 @@ class Planner:
         tokens = 1 + sum(under[:count]) / tip.reach  # that the pass is expected to yield
 
         # Those would stand in a chain after the tip, with guesses like the present ones behind them.
-        agreement, below = self._acceptance.agreement("self"), set(tip.descendants())
+        agreement, below = self.acceptance.agreement("self"), set(tip.descendants())
         others = [guess.reach for guess in self._candidates.root.descendants() if guess not in below]
 
         def worth_with(length: int) -> float:
@@ -144,7 +137,7 @@ class Planner:
         """One step of the small draft. False if the text is beyond its context, or too dear for it to read yet."""
         assert self._window is not None
         draft, timings = self._window.draft, self._timings
-        earned = min(self._written, to_come) * self._acceptance.believed("draft", 1.0)
+        earned = min(self._written, to_come) * self.acceptance.believed("draft", 1.0)
         view = self._window.view(text, timings.passes("target")[0] / timings.prefill_row(), earned)
         if view is None or len(view := view + guess.path) > draft.context:
             return False

@@ -33,5 +33,6 @@ class Auto:
         self_draft = (
             load_self_draft() if worth_loading("self", SECOND_REPAID_AFTER if window else REPAID_AFTER) else None
         )
-        planner = Planner(self.timings, window, request, self_draft, self.acceptance)
+        planner = Planner(self.timings, window, request, self_draft)
+        planner.acceptance = self.acceptance
         return coupled(target, planner, prompt, request.sampling, request.seed, end)

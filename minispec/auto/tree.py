@@ -10,8 +10,7 @@ from minispec.model.cache import Reader
 from minispec.model.self_draft import SelfDraft
 from minispec.sampling import Logits
 
-# Why a tree has no guesses. In the first three cases none was sought: only one more token is wanted, a plain step
-# is being timed, or a step is so short that planning would cost more than it saves.
+# Why a tree has no guesses. In the first three cases none was sought.
 Reason = Literal["no_room", "timing", "short_steps", "none_found", "too_dear"]
 
 

@@ -45,7 +45,8 @@ def bench(
     options, drafters, ks, rules = text.options(max_tokens=96, seed=0), drafter or [], _counts(k or []), verifier or []
     check_count("repeats", repeats)
     fixed = [name for name in drafters if name != AUTO]  # beside them, auto needs neither a K nor a rule
-    for name, count, rule in product(fixed or drafters or [None], ks or [None], rules or [None]):
+    choices: list[Sequence[Any]] = [fixed or drafters, ks, rules]
+    for name, count, rule in product(*(given or [None] for given in choices)):
         for line in unheeded(asked := replace(options, drafter=name, k=count, verifier=rule)):
             note(line)
     options = asked if max(len(drafters), len(ks), len(rules)) == 1 else options

@@ -13,11 +13,11 @@ from minispec.engine.generation import Generation, Step
 from minispec.engine.methods import FIXED_K, LOOKUP, SELF, TOKEN_RULE
 from minispec.engine.records import Completion
 from minispec.engine.request import Request
-from minispec.engine.timing import RoundCosts, Timing, r_and_v
+from minispec.engine.timing import Timing, r_and_v
 from minispec.explore.subject import Subject
+from minispec.lab.diagnosis import is_small, why_slow
 from minispec.theory import speedup
 
-CACHED_BYTES = 64 << 20  # weights smaller than this largely stay in a CPU's cache
 SAMPLES, SAMPLE_TOKENS = 4, 64  # how far to look for a rejection
 WHO_GUESSES = {FIXED_K: "the draft guesses", SELF: "the self-draft guesses", LOOKUP: "lookup copies up to"}
 
@@ -60,7 +60,9 @@ class Tour:
         runs = {"plain": plain, f"fixed K = {subject.k}": fixed_k, "auto": auto}
         header = ["method", "tokens/s", "speed-up", "tokens a round", "text"]
         screen.table(header, [[name, *_figures(run.completion, plain.completion)] for name, run in runs.items()])
-        screen.say("\nTo see all of this as pictures, run minispec explore.", "dim")
+        if not auto.completion.stats.drafted:
+            screen.say("\nauto made no guess: on this machine none was worth its time, so it decoded plainly.")
+        screen.say("\nNext: open docs/explore.html in a browser, to see all of this as pictures.", "dim")
 
     def _run(self, request: Request, show: Callable[[Iterator[Step]], None]) -> Shown:
         self._subject.engine.forget()
@@ -110,22 +112,9 @@ class Tour:
             ]
         self._screen.table(["", "", ""], [*rows, ["measured speed-up", f"{measured:.2f}×", ""]])
         if measured < 1.2:
-            self._screen.say(f"\nWhy no real gain? {self._why_slow(costs)}")
-
-    def _why_slow(self, costs: RoundCosts | None) -> str:
-        if self._subject.pair.target_checkpoint.bytes < CACHED_BYTES:
-            return (
-                "This target is too small: its weights stay in the CPU's cache, so a pass isn't memory-bound. Scoring "
-                "more tokens isn't free, and Python's share of each step makes drafting dear. Try --pair default."
-            )
-        if costs and costs.v > 1.5:
-            return (
-                f"Scoring more tokens isn't free here: a round's pass costs {costs.v:.1f} plain steps. "
-                "Try a smaller -k, or --backend auto."
-            )
-        if costs and costs.r > 0.25:
-            return f"Drafting is too dear: {self._subject.k} guesses cost {self._subject.k * costs.r:.1f} plain steps."
-        return "Too few guesses stayed to pay for the drafting. Code and quoted text are easier to guess."
+            pair = self._subject.pair
+            setting = {"drafter": "head" if pair.has_head else self._subject.drafter, "backend": pair.ops.name}
+            self._screen.say(f"\nWhy no real gain? {why_slow(alpha, k, costs, small_target=is_small(pair), **setting)}")
 
     def _verdict(self, plain: Completion, fixed_k: Completion) -> str:
         subject = self._subject

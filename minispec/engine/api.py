@@ -35,7 +35,7 @@ from minispec.engine.timings_file import load_timings, save_timings, timings_fil
 from minispec.model.transformer import Transformer
 from minispec.text.prompt import Prompt
 
-WARM_UP_ROUNDS = 4
+WARM_UP_ROUNDS = 8  # of `auto`, which times passes of several sizes in them
 
 _log = logging.getLogger("minispec")
 
@@ -158,7 +158,7 @@ class Engine:
     def warm_up(self, options: Options, longest: int = 0) -> None:
         """Run briefly, so that no later text of up to `longest` tokens waits for loading, compiling or a cache."""
         self.auto.loads_all = True
-        with self.start(self.request("Hello", options)) as generation:
+        with self.start(self.request("Describe a lighthouse.", options, max_tokens=96, stop=())) as generation:
             generation.loop.caches.target.reserve(min(longest, self.pair.config.context))
             list(islice(generation, 1 + (1 if takes_k(drafter_of(options)) else WARM_UP_ROUNDS)))
         self.forget()

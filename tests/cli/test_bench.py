@@ -42,7 +42,11 @@ def test_json_covers_every_method_by_task_with_the_released_fields(cli, prompts)
 def test_the_table_shows_alpha_and_task_names_as_text(cli, prompts):
     _, out, err = cli(*TINY, "--prompts", prompts, "--drafter", "model", "--verifier", "block")
     assert "[/x]\\x1b" in out and "α" in out and "a round" in out
-    assert out.count("fixed K+block") == 3 and "lookup" not in out and "fixed K = 5, draft as stored" in err
+    assert (
+        out.partition("Why is")[0].count("fixed K+block") == 3
+        and "lookup" not in out
+        and "fixed K = 5, draft as stored" in err
+    )
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,8 @@ def test_without_the_hub_the_demo_says_so_and_shows_everything_on_the_tiny_pair(
     command = [sys.executable, "-m", "minispec.demo", "--seed", "0", "--backend", "numpy"]
     result = subprocess.run(command, env=offline_environment(tmp_path), capture_output=True, encoding="utf-8")
     assert result.returncode == 0, result.stderr
-    assert re.search("can't be reached.*tiny pair", result.stderr)
+    assert re.search("forbids asking huggingface.co.*HF_ENDPOINT.*ModelScope.*tiny pair", result.stderr)
+    assert "docs/explore.html" in result.stdout.splitlines()[-1]
     for figure in ("α", "r", "v", "predicted speed-up", "measured speed-up", "auto"):
         assert re.search(rf"^ ?{figure} +\d+\.\d", result.stdout, re.MULTILINE), figure
     assert "The two texts are identical" in result.stdout
@@ -105,7 +106,9 @@ def test_marks_are_readable_in_cp1252_and_a_closed_pipe_is_no_error():
 
 def test_a_loss_on_a_tiny_pair_is_explained(cli, monkeypatch):
     monkeypatch.setattr("minispec.cli.tour._ratio", lambda run, plain: 0.8)
-    assert "This target is too small" in cli(*TINY).out
+    out = " ".join(cli(*TINY).out.split())
+    assert re.search(r"yields \d\.\d tokens in place of 1.* v = .* r = .*This target is too small.*explore.html", out)
+    assert "--backend" not in out and "--pair" not in out
 
 
 def test_a_prompt_stays_text(cli):

@@ -51,7 +51,12 @@ def test_the_users_rule_is_counted_too_and_may_change_its_arguments(pair, tmp_pa
 
 def test_the_heat_maps_counts_add_up_to_the_completions_statistics(pair):
     sample = sample_text(Engine(pair), planned(pair, k=3), 0, 1.0)
-    options = Options(k=3, temperature=1.0, seed=3, max_tokens=QUICK.untimed_tokens)
+    options = Options(
+        k=3,
+        temperature=1.0,
+        seed=3 + 2,  # each text has a seed of its own
+        max_tokens=QUICK.untimed_tokens,
+    )
     completion = Engine(pair).generate(PROMPT, options)
     assert (sum(sample["accepted"]), sum(sample["examined"])) == (completion.stats.accepted, completion.stats.examined)
     assert sample["examined"][0] == sample["rounds"] == completion.stats.rounds

@@ -53,7 +53,7 @@ def test_r_and_v_are_timed_inside_the_rounds_and_leave_the_drafts_prefill_out(me
     monkeypatch.setattr(Reader, "score", on_a_made_up_clock)
     for module in (api, timing):
         monkeypatch.setattr(module, "perf_counter", lambda: now[0])
-    run = method.run(asked)
+    run = method.run(replace(asked, seconds=0))
     assert (run["guess_seconds"], run["scoring_seconds"]) == (2, 14)
     assert run["seconds"][:3] == [11, 518, 20]
     assert replace(method, changes={"drafter": "none"}).run(asked)["guess_seconds"] is None

@@ -47,9 +47,9 @@ def script(tmp_path):
 
 @pytest.mark.parametrize("section, prompts", [("methods", 3), ("long", 4), ("useless", 3)])
 def test_figures_times_every_method_from_one_prefill(script, section, prompts):
-    trials = json.loads(script("figures.py", section, "--context", "200", "-k", "1", "-k", "3", "--json").stdout)[
-        "trials"
-    ]
+    done = script("figures.py", section, "--context", "200", "-k", "1", "-k", "3", "--json")
+    assert done.returncode == 0, done.stderr
+    trials = json.loads(done.stdout)["trials"]
     assert len(trials) == prompts
     for timings in (trial["timings"] for trial in trials):
         assert set(timings) == {"plain", "model K=1", "model K=3", "auto", "auto, no draft"}

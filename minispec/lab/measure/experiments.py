@@ -82,7 +82,7 @@ class Experiments:
 
     def _empty_results(self) -> Results:
         plan, pair = self._plan, self._pair
-        settings = {
+        settings: dict[str, Any] = {
             "target": pair.target_name,
             "draft": pair.draft_name,
             "head": pair.has_head,

@@ -35,7 +35,7 @@ def show_latency(results: Results) -> Exhibit | None:
 
     panels = chart.subplots(4, height_ratios=[2, 2, 3, 3])
     _prefills(panels[0], trials, groups, first)
-    _decoding(*panels[1:], trials, found)
+    _decoding(panels[1], panels[2], panels[3], trials, found)
     chart.legend(loc="outside lower center", ncols=3)
     finding += f" How much shorter is the mean decode latency? {_decode_answer(trials, found[fixed], fixed)}"
     head = ["method", "prefill", "mean decode latency", "median gap", "95th percentile", "longest gap"]

@@ -116,8 +116,9 @@ def test_the_strict_array_counts_the_calls_on_which_cupy_waits(call):
 
 
 def test_plain_decoding_fetches_one_number_for_each_token(engine):
-    strict.fetched.clear()
-    completion = engine.generate(PROMPT, minispec.Options(drafter="none", max_tokens=6, temperature=1, seed=0))
+    with engine.start(engine.request(PROMPT, drafter="none", max_tokens=6, temperature=1, seed=0)) as generation:
+        strict.fetched.clear()
+        completion = generation.completion()
     assert strict.fetched == [1] + [1] * len(completion.tokens)  # the first says that the prefill gave no NaN
 
 
