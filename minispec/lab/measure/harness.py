@@ -38,10 +38,11 @@ class OurMethod:
 
     def run(self, request: Request) -> Run:
         self.engine.forget(drafts_only=not self.prefill)
-        with self.engine.start(request.changed(**self.changes), timed=takes_k(self.changes["drafter"])) as generation:
+        has_k = takes_k(self.changes["drafter"])
+        with self.engine.start(request.changed(**self.changes), timed=has_k) as generation:
             delivered = [len(step.tokens) for step in generation]
             completion = generation.completion()
-        stats, costs = completion.stats, round_seconds(generation.timings)
+        stats, costs = completion.stats, round_seconds(generation.timings) if has_k else None
         return Run(
             method=self.name,
             tokens=completion.tokens,
