@@ -7,6 +7,7 @@ from threadpoolctl import threadpool_limits
 
 from minispec.engine.pair import Pair, names
 from minispec.ops.choose import choose
+from tests.commands import cli  # noqa: F401
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=50, suppress_health_check=list(HealthCheck)

@@ -10,7 +10,7 @@ from minispec import Engine
 from minispec.audit.run import audit
 
 DOCS = Path(__file__).parents[1] / "docs"
-ANSWERS = ["layer_skipping.py:skip_layers", "token_recycling.py:Recycler"]
+ANSWERS = ["layer_skipping.py:skip_layers", "token_recycling.py:Recycler", "token_recycling.py:TreeRecycler"]
 
 each_answer = pytest.mark.parametrize("spec", [f"{DOCS}/answers/{answer}" for answer in ANSWERS], ids=ANSWERS)
 
@@ -33,6 +33,20 @@ def test_a_worked_answer_writes_plain_decodings_text_in_fewer_rounds(tiny, spec)
 @each_answer
 def test_a_worked_answer_passes_the_audit(spec):
     assert [verdict.lossless for verdict in audit(drafter=spec)] == [True]
+
+
+@pytest.mark.slow
+def test_medusa_guesses_from_hidden_states_and_passes_the_audit(tuned_tiny):
+    spec, engine = f"{DOCS}/answers/medusa.py:Medusa", Engine(tuned_tiny)
+    ours, plain = (engine.generate("def area(self, width):", drafter=name, max_tokens=60) for name in (spec, "none"))
+    assert ours.tokens == plain.tokens and ours.stats.accepted > 3
+    assert audit(drafter=spec)[0].lossless
+
+
+@pytest.mark.slow
+def test_lenient_acceptance_keeps_more_and_is_lossy():
+    (verdict,) = audit(verifier=f"{DOCS}/answers/lenient.py:lenient")
+    assert not verdict.lossless and verdict.tokens_per_round[0] > verdict.tokens_per_round[1]
 
 
 @pytest.mark.models

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from minispec.auto.loop import TreeRound
 from minispec.decode import Round
 from minispec.sampling import Chance, Probs, one_hot
 
@@ -25,3 +26,26 @@ class Recycler:
         """The pass gave a p after every guess, the rejected ones too. Those would otherwise be thrown away."""
         for token, p in zip([self.last, *round_.guesses], round_.p, strict=True):
             self.successor[token] = int(p.argmax())
+
+
+class TreeRecycler:
+    """As in the paper (arXiv 2408.08696): the target's best few after each token, grown into a tree."""
+
+    WIDTHS = (3, 2, 1, 1, 1)  # the children of the best guess at each depth
+
+    def __init__(self) -> None:
+        self.successors: dict[int, list[int]] = {}
+
+    def propose_tree(self, text: list[int], k: int) -> list[list[int]]:
+        paths, best = [], text[-1:]
+        for width in self.WIDTHS[:k]:
+            if not (children := self.successors.get(best[-1], [])[:width]):
+                break
+            paths += [[*best[1:], child] for child in children]
+            best = [*best, children[0]]
+        return paths
+
+    def observe(self, round_: TreeRound) -> None:
+        """Logits keep their order at any temperature. A greedy p wouldn't: it is 0 for all but the favourite."""
+        for token, logits in zip(round_.tree.tokens, round_.tree_logits, strict=True):
+            self.successors[token] = (-logits).argsort()[: max(self.WIDTHS)].tolist()

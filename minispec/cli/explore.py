@@ -9,6 +9,7 @@ from typer import Argument, Option
 from minispec.cli.flags import DecodeFlags, ModelFlags, prompt_argument
 from minispec.cli.terminal import note, printable
 from minispec.common.errors import MinispecError
+from minispec.common.files import refuse_foreign, write_whole
 from minispec.engine.methods import LOOKUP, PLAIN, SELF
 from minispec.engine.options import Options, k_of
 
@@ -21,11 +22,14 @@ def explore(
     models: ModelFlags,
     decoding: DecodeFlags,
     prompt: Annotated[str | None, Argument(metavar="[PROMPT]", help="The prompt, or - for standard input.")] = None,
-    out: Annotated[Path, Option(metavar="FILE", help="The page to write.")] = Path("explore.html"),
+    out: Annotated[Path | None, Option(metavar="FILE", help="The page to write.  [default: explore.html]")] = None,
 ) -> None:
     """Record a run as an interactive page: 96 tokens at temperature 0.8, unless told otherwise."""
     options = decoding.options(max_tokens=96, temperature=0.8)
     _check_options(options)
+    if out is None:
+        out = Path("explore.html")
+        refuse_foreign(out, lambda page: b'<script id="recording" type="application/json">' in page.read_bytes())
     _check_out(out)
     text = None if prompt is None else prompt_argument(prompt)
     from minispec.explore.record import record
@@ -37,7 +41,7 @@ def explore(
     # Lookup seldom has a guess in sampled prose, and its q is always 1, so the self-draft has more to show.
     subject = Subject(engine, text, options, PROSE, SELF if not pair.draft_name and pair.self_draft_fits else LOOKUP)
     note("Recording plain decoding, fixed K and auto (a first run also compiles the kernels)")
-    _write(out, render(record(subject)))
+    write_whole(out, render(record(subject)).encode())
     print(printable(f"Open {out.resolve().as_uri()}"))
 
 
@@ -58,15 +62,3 @@ def _check_out(out: Path) -> None:
         raise MinispecError(f"can't write {out}: there is no folder {out.parent}")
     if not os.access(out.parent, os.W_OK):
         raise MinispecError(f"can't write {out}: its folder is read-only")
-
-
-def _write(out: Path, page: str) -> None:
-    """Whole or not at all, so that a full disk doesn't cost the earlier page."""
-    partial = out.with_name(f".{out.name}.partial")
-    try:
-        partial.write_bytes(page.encode())
-        partial.replace(out)
-    except OSError as error:
-        raise MinispecError(f"can't write {out}: {error.strerror}") from None
-    finally:
-        partial.unlink(missing_ok=True)

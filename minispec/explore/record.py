@@ -99,7 +99,7 @@ def _round(step: Step, speller: Speller) -> Json:
     if isinstance(round_, TreeRound) and round_.tree:
         tree = round_.tree
         nodes = list(zip(map(speller.note, tree.tokens), tree.parents, tree.sources, strict=True))
-        return {"tokens": tokens, "guesses": [], "tree": {"nodes": nodes, "path": round_.path}}
+        return {"tokens": tokens, "guesses": [], "tree": {"nodes": nodes, "path": round_.path, "reason": tree.reason}}
     if round_.p is not None:
         for position, token in enumerate(tokens):
             token["bars"] = _bars(round_, position, speller)

@@ -27,7 +27,8 @@ def render(recording: dict[str, Any]) -> str:
         keep_trailing_newline=True,
     )
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
-    return templates.get_template("page/index.html").render(recording=recording, views=VIEWS, inline=_inline)
+    page, chinese = templates.get_template("page/index.html"), json.loads(_inline("page/zh-CN.json"))
+    return page.render(recording=recording, views=VIEWS, chinese=chinese, inline=_inline)
 
 
 def recording_in(page: str) -> dict[str, Any]:

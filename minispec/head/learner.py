@@ -85,14 +85,17 @@ class Learner:
         last = text.hidden_states[:, -self.target.config.hidden :]
         return self.xp.asarray(last.astype(np.float32)) * self.target.final_gain
 
-    def gradients(self, text: Text, rng: np.random.Generator) -> dict[str, Array]:
-        """Of the cross-entropy from p to q, whose gradient with respect to the logits is q − p."""
+    def practise(self, text: Text, rng: np.random.Generator) -> dict[str, Array]:
+        """The gradients for one text, as training takes them."""
         # The texts are short. A gap in their positions teaches the head to attend over the distances of long ones.
         positions = np.arange(len(text.tokens))
         positions[rng.integers(len(positions)) :] += rng.integers(LONGEST_GAP) * (rng.random() < 0.3)
+        return self.gradients(text, DEPTHS if rng.random() < UNROLLED else 1, positions)
+
+    def gradients(self, text: Text, depths: int = DEPTHS, positions: np.ndarray | None = None) -> dict[str, Array]:
+        """Of the cross-entropy from p to q, whose gradient with respect to the logits is q − p."""
         for weight in self.weights.values():
             weight.gradient = None
-        depths = DEPTHS if rng.random() < UNROLLED else 1
         p = softmax(self.final_states(text) @ self.head.output.weight.T)
         for depth, (logits, span) in enumerate(islice(self.unroll(text, positions), depths)):
             logits.add_gradient((softmax(logits.value) - p[span]) * (DEPTH_WEIGHT**depth / len(logits)))

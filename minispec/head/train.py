@@ -25,7 +25,7 @@ FILES = CONFIG, WEIGHTS, HISTORY, CURVE = "config.json", "model.safetensors", "t
 DRAFT_VOCABULARY = 8192
 RATE = 2.0  # over the hidden size. It holds for a third of the time, and then falls to 0
 BATCH = 4  # texts that each worker learns from in a step
-LEARNING_TIME = 1.3  # for each second of writing, so a text that was dear to write is learnt from several times
+LEARNING_TIME = 0.9  # at least, for each second of writing, so a text that was dear to write is learnt from several times
 TEXT_BYTES = 1_500_000_000  # of hidden states that are kept, after which the oldest go
 CACHE_BYTES = 400_000_000  # for the KV caches of the texts that one worker writes at a time
 HELD_OUT = 16  # texts
@@ -113,7 +113,7 @@ class Training:
                     gradients: list[dict[str, np.ndarray]] = []
                     for _ in range(BATCH):
                         chosen = [new.pop() if new else texts[rng.integers(len(texts))] for _ in learners]
-                        gradients += pool.map(Learner.gradients, learners, chosen, rng.spawn(workers))
+                        gradients += pool.map(Learner.practise, learners, chosen, rng.spawn(workers))
                     optimiser.step(gradients, rate * float(np.clip(1.5 * (1 - progress()), 0.01, 1)), pool.map)
                     trained += len(gradients) * source.length
 

@@ -43,3 +43,11 @@ def test_a_mistake_is_one_line_and_leaves_the_earlier_page(cli, tmp_path, argume
     assert (status, err.count("\n")) == (2, 1)
     assert cause in err
     assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_a_page_that_wasnt_named_is_replaced_only_if_it_is_ours(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    command = "explore", "--pair", "tiny", "--backend", "numpy", "--max-tokens", 2
+    (tmp_path / "explore.html").write_text("mine")
+    assert cli(*command).status == 2 and (tmp_path / "explore.html").read_text() == "mine"
+    assert cli(*command, "--out", "explore.html").status == cli(*command).status == 0

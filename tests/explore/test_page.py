@@ -68,6 +68,7 @@ def test_the_race_plays_pauses_and_scrubs(visit):
     tab.clock.install(time=0)
     tab.clock.pause_at(3600)
     go_to(tab, "race")
+    tab.check("#race-method [value=fixed]")
     runs = REAL["runs"]
     total = max(runs[name]["rounds"][-1]["end"] for name in ("plain", "fixed"))
 
@@ -101,10 +102,10 @@ def test_with_reduced_motion_the_race_opens_at_its_end_and_states_the_measured_s
 
     tab = visit(REAL)
     assert tab.inner_text("#race-play") == "Replay"
-    gain = speed(REAL["runs"]["fixed"]) / speed(REAL["runs"]["plain"])
+    gain = speed(REAL["runs"]["auto"]) / speed(REAL["runs"]["plain"])
     assert tab.inner_text("#race-verdict").startswith(f"{gain:.2f}×")
 
-    swapped = {"plain": REAL["runs"]["fixed"], "fixed": REAL["runs"]["plain"]} if gain > 1 else {}
+    swapped = dict.fromkeys(("fixed", "auto"), REAL["runs"]["plain"]) | {"plain": REAL["runs"]["auto"]}
     assert "a loss" in visit(REAL | {"runs": REAL["runs"] | swapped}).inner_text("#race-verdict")
 
 
@@ -113,11 +114,11 @@ def test_the_race_says_when_the_machine_was_busy(visit, seconds, noisy):
     rounds = REAL["runs"]["fixed"]["rounds"]
     ends = np.cumsum(np.resize(seconds, len(rounds))).tolist()
     run = REAL["runs"]["fixed"] | {"rounds": [each | {"end": end} for each, end in zip(rounds, ends, strict=True)]}
-    tab = visit(REAL | {"runs": REAL["runs"] | {"plain": run, "fixed": run}})
+    tab = visit(REAL | {"runs": REAL["runs"] | {"plain": run, "auto": run}})
     assert ("The machine was busy" in tab.inner_text("#race-verdict")) == noisy
 
 
-def test_a_tap_on_a_resampled_token_leads_through_the_rejection_and_the_rollback(visit):
+def test_a_resampled_token_lies_between_its_rejection_and_the_rollback(visit):
     tab = visit(REAL, "round", width=400, has_touch=True)
     rounds = REAL["runs"]["fixed"]["rounds"]
     number = next(i for i, round_ in enumerate(rounds) if round_["tokens"][-1]["origin"] == "resampled")
@@ -127,9 +128,10 @@ def test_a_tap_on_a_resampled_token_leads_through_the_rejection_and_the_rollback
     before = REAL["promptLength"] + len(tokens_of({"rounds": rounds[:number]}))
 
     tab.locator("#round-text .resampled").first.tap()
+    tab.tap("#round-back")
     assert f"Guess {position + 1} is rejected" in tab.inner_text("#round-caption")
     assert figures(tab, "#round-picture .marked .figure") == pytest.approx([p, q], abs=6e-4)
-    assert f"u = {round_['u'][position]:.3f}" in tab.inner_text(".gauge")
+    assert f"u = {round_['u'][position]:#.3g}" in tab.inner_text(".gauge")
     assert f"holds {before + REAL['k']} tokens" in tab.inner_text("#round-cache")
 
     tab.tap("#round-next")
@@ -159,7 +161,7 @@ def test_the_keys_step_through_rounds(visit):
 def test_the_output_follows_dragged_bars_and_only_wrong_rules_miss(visit):
     tab = visit(REAL, "lossless")
     p_column = "#lossless-in .bar-row:not(.head) > :nth-child(3)"
-    exact_column, drawn_column = (f"#lossless-out .bar-row > :nth-child({n})" for n in (3, 4))
+    exact_column, drawn_column = (f"#lossless-out .bar-row:not(.head) > :nth-child({n})" for n in (3, 4))
     start, sliders = figures(tab, p_column), tab.locator("#lossless-in input")
     box = sliders.first.bounding_box()
     tab.mouse.move(box["x"] + 20, box["y"] + 10)
@@ -182,9 +184,9 @@ def test_the_output_follows_dragged_bars_and_only_wrong_rules_miss(visit):
     tab.click("#lossless-reset")
     tab.check("[value=resample_from_p]")
     assert figures(tab, p_column) == start
-    assert "wrong tokens" in tab.inner_text("#lossless-verdict")
+    assert "wrong tokens" in tab.inner_text("#lossless-result")
     tab.click("#lossless-perfect")
-    assert "hide the fault" in tab.inner_text("#lossless-verdict")
+    assert "hide the fault" in tab.inner_text("#lossless-result")
 
 
 def exact_output(rule, p, q):
@@ -213,7 +215,8 @@ def test_the_arithmetic_is_the_packages(visit):
 
 def test_the_formula_starts_at_what_was_measured_and_finds_the_best_k(visit):
     tab = visit(REAL, "formula")
-    start = f"{speedup(REAL['runs']['fixed']['alpha'], REAL['k'], **REAL['costs']):.2f}×"
+    terms = {name: round(x, 3) for name, x in (REAL["costs"] | {"alpha": REAL["runs"]["fixed"]["alpha"]}).items()}
+    start = f"{speedup(k=REAL['k'], **terms):.2f}×"
     assert tab.inner_text("#formula-result") == start
     for name, value in {"alpha": 0.8, "k": 2, "r": 0.1, "v": 1.5}.items():
         tab.fill(f"#formula-{name}", str(value))
@@ -222,7 +225,7 @@ def test_the_formula_starts_at_what_was_measured_and_finds_the_best_k(visit):
         tab.set_checked("#formula-grows", grows)
         tab.click("#formula-best")
         best = 1 + np.argmax([speedup(0.8, k, 0.1, 1 + 0.5 * k / REAL["k"] if grows else 1.5) for k in range(1, 17)])
-        assert tab.inner_text("#formula-k-value") == str(best)
+        assert tab.input_value("#formula-k-value") == str(best)
         assert f"Best: K = {best}," in tab.text_content("#formula-chart")
     tab.click("#formula-reset")
     assert tab.inner_text("#formula-result") == start
@@ -252,6 +255,7 @@ def test_a_tree_shows_each_guess_apart_with_its_source_and_the_path_that_survive
 
 def test_the_timeline_and_the_trees_show_the_self_draft(visit, two_levels):
     tab, rounds = visit(two_levels, width=400), two_levels["runs"]["auto"]["rounds"]
+    tab.check("#race-method [value=fixed]")
     assert "self-draft" not in tab.inner_text("#race-track")
     tab.check("#race-method [value=auto]")
     passes = [each[0] for round_ in rounds for each in round_["passes"]]
@@ -264,7 +268,7 @@ def test_the_timeline_and_the_trees_show_the_self_draft(visit, two_levels):
     assert "✓ self" in shown and "self-draft had first checked cheaper guesses" in shown
 
 
-def test_the_timeline_follows_the_present_and_ends_on_the_speculative_run(visit):
+def test_the_timeline_follows_the_present_to_the_end_and_then_shows_the_whole_race(visit):
     tab = visit(REAL)
     window = tab.locator("#race-timeline").bounding_box()
 
@@ -272,9 +276,9 @@ def test_the_timeline_follows_the_present_and_ends_on_the_speculative_run(visit)
         return 0 <= tab.locator(selector).last.bounding_box()["x"] - window["x"] <= window["width"]
 
     assert in_view("#race-strip .passes:last-child i")
-    ends = [REAL["runs"][name]["rounds"][-1]["end"] for name in ("fixed", "plain")]
-    for share in (0.1, 0.5, 0.9):
-        tab.fill("#race-scrubber", str(int(1000 * share * ends[0] / max(ends))))
+    assert in_view("#race-strip .passes:first-child i")
+    for position in (100, 500, 900, 990):
+        tab.fill("#race-scrubber", str(position))
         assert in_view(".future")
 
 

@@ -23,13 +23,13 @@ function barPieces(p, q, overlap, scale = 1) {
  */
 function barChart(bars, focus, marked) {
   const scale = Math.max(...bars.map(([, p, q]) => Math.max(p, q)));
-  const columns = { overlap: ["p", "q"], residual: ["p − q", "share"], target: ["p", ""] }[focus];
+  const columns = { overlap: ["p", "q"], residual: ["p − q", t("share")], target: ["p", ""] }[focus];
   const left = sum(bars.map(([, p, , overlap]) => p - overlap));
   const rows = bars.map(([token, p, q, overlap]) => {
     const figures = { overlap: [p, q], residual: [p - overlap, left && (p - overlap) / left], target: [p] }[focus];
     return make(
       `div.bar-row.${token === marked ? "marked" : ""}`,
-      token === null ? make("span.others", "all others") : chip(token),
+      token === null ? make("span.others", t("all others")) : chip(token),
       make("span.track", ...barPieces(p, q, overlap, scale)),
       ...figures.map((figure) => make("span.figure", focus === "residual" && figure === 0 ? "–" : probability(figure))),
     );
@@ -48,7 +48,7 @@ function barChart(bars, focus, marked) {
 function barKey(pieces) {
   /** @type {Record<string, string>} */
   const names = { p: "p, the target’s", q: "q, the draft’s", overlap: "overlap", excess: "left over: max(0, p − q)" };
-  return make("ul.legend", ...pieces.map((piece) => make("li", make(`i.swatch.${piece}`), names[piece])));
+  return make("ul.legend", ...pieces.map((piece) => make("li", make(`i.swatch.${piece}`), t(names[piece]))));
 }
 
 /**
@@ -57,8 +57,8 @@ function barKey(pieces) {
  * @param {number} u
  */
 function gauge(threshold, u) {
-  const stays = stretch(make("i.overlap", threshold > 0.15 ? "accept" : ""), 0, threshold);
-  const goes = stretch(make("i.reject", threshold < 0.85 ? "reject" : ""), threshold, 1);
+  const stays = stretch(make("i.overlap", threshold > 0.15 ? t("accept") : ""), 0, threshold);
+  const goes = stretch(make("i.reject", threshold < 0.85 ? t("reject") : ""), threshold, 1);
   const label = (/** @type {string} */ kind, /** @type {number} */ at, /** @type {string} */ text) => {
     const words = make("span", text);
     words.style.transform = `translateX(${-100 * at}%)`; // so that it stays within the line at either end

@@ -4,6 +4,8 @@
 /** @type {Recording} */
 const recording = JSON.parse(byId("recording").textContent ?? "");
 const reducedMotion = matchMedia("(prefers-reduced-motion: reduce)");
+// All that the reader has chosen. Each view puts its own starting values here, and `update` changes them.
+const state = /** @type {State} */ ({ view: "race", language: navigator.language.startsWith("zh") ? "zh-CN" : "en" });
 
 /** @param {string} id */
 function byId(id) {
@@ -66,13 +68,17 @@ function spell(token) {
  */
 function chip(token, look = "") {
   const element = make(`bdi.chip.${look}`, spell(token));
-  element.title = `${spell(token)} (token ${token})`;
+  element.title = `${spell(token)} (#${token})`;
   return element;
 }
 
-/** @param {number} value */
+/**
+ * With three digits that count, so that the ratio of two small ones can be checked.
+ * @param {number} value
+ */
 function probability(value) {
-  return value > 0 && value < 0.0005 ? value.toExponential(0) : value.toFixed(3);
+  if (value < 1e-12) return "0.000";
+  return value < 1e-4 ? value.toExponential(2) : value.toPrecision(value < 1 ? 3 : 4);
 }
 
 /** @param {number} seconds */
@@ -80,12 +86,11 @@ function duration(seconds) {
   return seconds < 1 ? `${(1000 * seconds).toFixed(seconds < 0.01 ? 1 : 0)} ms` : `${seconds.toFixed(1)} s`;
 }
 
-/**
- * @param {number} count
- * @param {string} one
- */
-function counted(count, one, many = `${one}s`) {
-  return `${count.toLocaleString("en")} ${count === 1 ? one : many}`;
+/** @param {string} name of a function */
+function sourceLink(name) {
+  const link = make("button.source", make("code", name));
+  link.dataset.source = name;
+  return link;
 }
 
 /** @param {Run} run */
@@ -112,16 +117,18 @@ function measuredSpeedup(run) {
  * Write a run's text, and give its elements by round and then by token.
  * @param {HTMLElement} container
  * @param {Run} run
+ * @param {(round: number, position: number) => void} [pick] what a click on a token does
  */
-function writeText(container, run) {
+function writeText(container, run, pick) {
   const last = tokensOf(run).at(-1);
-  const rounds = run.rounds.map((round) =>
-    round.tokens.map((token) => {
+  const rounds = run.rounds.map((round, number) =>
+    round.tokens.map((token, position) => {
       const element = make(`span.token.${token.origin}`, token.text);
       if (token === last && run.ending === "eos") element.append(make("small", spell(token.id)));
       else if (token.text === "") element.append(make("small", "·"));
       else if (/^\n+$/.test(token.text)) element.prepend(make("small", "↵"));
       element.title = spell(token.id);
+      element.addEventListener("click", () => pick?.(number, position));
       return element;
     }),
   );
@@ -136,17 +143,12 @@ function writeText(container, run) {
  * @param {(round: number, position: number) => void} pick
  */
 function pickableText(container, run, pick) {
-  const rounds = writeText(container, run);
-  rounds.forEach((tokens, round) =>
-    tokens.forEach((token, position) => token.addEventListener("click", () => pick(round, position))),
-  );
+  const rounds = writeText(container, run, (round, position) => {
+    pick(round, position);
+    container.closest(".explorer")?.querySelector(".stage")?.scrollIntoView({ block: "nearest" });
+  });
   return (/** @type {number} */ current) => {
-    rounds.forEach((tokens, round) => {
-      for (const token of tokens) {
-        token.classList.toggle("current", round === current);
-        token.classList.toggle("later", round > current);
-      }
-    });
+    rounds.forEach((tokens, round) => tokens.forEach((token) => token.classList.toggle("current", round === current)));
     keepInView(container, rounds[current][0]);
   };
 }

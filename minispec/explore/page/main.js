@@ -1,4 +1,4 @@
-// One view at a time, chosen by the address's fragment, and the dialog that shows a function's source.
+// The controls, the keys and the address all change `state`, and everything in view is then drawn from it.
 "use strict";
 
 /** @type {Record<string, View>} */
@@ -10,17 +10,32 @@ const views = {
   tree: treeView(),
 };
 const sourceDialog = /** @type {HTMLDialogElement} */ (byId("source"));
-let currentView = "race";
+
+/** @param {Partial<State>} changes */
+function update(changes = {}) {
+  Object.assign(state, changes);
+  if (changes.language) translateFixedTexts();
+  for (const control of /** @type {NodeListOf<HTMLInputElement>} */ (document.querySelectorAll("[data-state]"))) {
+    const value = state[/** @type {keyof State} */ (control.dataset.state)];
+    const typing = control.type === "number" && control === document.activeElement;
+    if (control.type === "radio") control.checked = control.value === value;
+    else if (control.type === "checkbox") control.checked = Boolean(value);
+    else if (!typing) control.value = String(value);
+  }
+  views[state.view].draw();
+}
 
 function showView() {
-  views[currentView].hide?.();
-  currentView = Object.keys(views).find((name) => location.hash === `#${name}`) ?? "race";
-  for (const section of document.querySelectorAll("section")) section.hidden = section.dataset.view !== currentView;
+  views[state.view].hide?.();
+  sourceDialog.close();
+  const view = Object.keys(views).find((name) => location.hash === `#${name}`) ?? "race";
+  for (const section of document.querySelectorAll("section")) section.hidden = section.dataset.view !== view;
   for (const link of document.querySelectorAll("nav a")) {
-    link.setAttribute("aria-current", link.getAttribute("href") === `#${currentView}` ? "page" : "false");
+    link.setAttribute("aria-current", link.getAttribute("href") === `#${view}` ? "page" : "false");
   }
   scrollTo(0, Math.min(scrollY, document.querySelector("header")?.offsetHeight ?? 0));
-  views[currentView].show?.();
+  update({ view });
+  views[view].show?.();
 }
 
 /** @param {string[]} names */
@@ -38,15 +53,56 @@ function showSources(names) {
 }
 
 addEventListener("hashchange", showView);
+addEventListener("resize", () => update());
+addEventListener("pageshow", () => update()); // after Back, a browser may have put old values in the controls
+addEventListener("pagehide", () => sourceDialog.close());
+addEventListener("focusout", ({ target }) => {
+  if (target instanceof HTMLInputElement && target.type === "number") setTimeout(update);
+});
+addEventListener("input", ({ target }) => {
+  const control = /** @type {HTMLInputElement} */ (target);
+  if (!control.dataset.state || !control.validity.valid) return;
+  const numeric = control.type === "range" || control.type === "number";
+  const value = control.type === "checkbox" ? control.checked : numeric ? control.valueAsNumber : control.value;
+  update({ [control.dataset.state]: value });
+});
 addEventListener("click", ({ target }) => {
   const names = target instanceof Element && target.closest("[data-source]")?.getAttribute("data-source");
   if (names) showSources(names.split(" "));
   if (target === sourceDialog) sourceDialog.close(); // a click on the backdrop
 });
+
+// A control keeps the keys only if it was reached with Tab. After a click or a tap, they still step.
+let tabbed = false;
+addEventListener("pointerdown", () => (tabbed = false));
 addEventListener("keydown", (event) => {
+  tabbed ||= event.key === "Tab";
   const controls = event.key === " " ? "input, select, button" : "input, select";
-  const taken = event.target instanceof Element && event.target.matches(controls);
+  const taken = tabbed && event.target instanceof Element && event.target.matches(controls);
   if (taken || sourceDialog.open || event.altKey || event.ctrlKey || event.metaKey) return;
-  if (views[currentView].key?.(event.key, event.shiftKey)) event.preventDefault();
+  if (views[state.view].key?.(event.key, event.shiftKey)) event.preventDefault();
 });
+
+// A finger that lands on a slider may only be scrolling, so it changes nothing until it has moved sideways.
+/** @type {{ slider: HTMLInputElement, value: string, x: number, y: number } | null} */
+let undecided = null;
+addEventListener("pointerdown", ({ target, pointerType, clientX: x, clientY: y }) => {
+  const onSlider = pointerType === "touch" && target instanceof HTMLInputElement && target.type === "range";
+  undecided = onSlider ? { slider: target, value: target.value, x, y } : null;
+});
+addEventListener("pointermove", ({ clientX: x, clientY: y }) => {
+  if (undecided && Math.abs(x - undecided.x) > Math.max(4, Math.abs(y - undecided.y))) undecided = null;
+});
+addEventListener("keydown", () => (undecided = null));
+addEventListener(
+  "input",
+  (event) => {
+    if (event.target !== undecided?.slider) return;
+    undecided.slider.value = undecided.value;
+    event.stopPropagation();
+  },
+  { capture: true },
+);
+
+translateFixedTexts();
 showView();

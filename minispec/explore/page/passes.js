@@ -16,7 +16,12 @@ const MODELS = {
  */
 function passBar([model, start, end, tokens], from, to) {
   const bar = make(`i.${model}`);
-  bar.title = `${duration(end - start)} for ${MODELS[model].name} to read ${counted(tokens, "token")}`;
+  bar.title = t(
+    "{0} for {1} to read {2}",
+    duration(end - start),
+    t(MODELS[model].name),
+    counted(tokens, "token", "tokens"),
+  );
   return stretch(bar, (start - from) / (to - from), (end - from) / (to - from));
 }
 
@@ -30,7 +35,7 @@ function modelsOf(passes) {
 
 /** @param {Pass[]} passes */
 function passKey(passes) {
-  return modelsOf(passes).map((model) => make("li", make(`i.swatch.${model}`), MODELS[model].pass));
+  return modelsOf(passes).map((model) => make("li", make(`i.swatch.${model}`), t(MODELS[model].pass)));
 }
 
 /**
@@ -43,14 +48,15 @@ function roundTime(run, number) {
   if (!speed || !number) return [];
   const [{ passes, tokens, end }, began] = [run.rounds[number], run.rounds[number - 1].end];
   const [ours, plain] = [end - began, tokens.length / speed];
+  const count = counted(tokens.length, "token", "tokens");
   const longest = Math.max(ours, plain);
   const steps = tokens.map((_, i) => passBar(["target", i / speed, (i + 1) / speed, 1], 0, longest));
   return [
     make(
       "div.round-time",
-      make("p.note", "This round took ", make("b", duration(ours))),
+      make("p.note", ...say("This round took {0}", make("b", duration(ours)))),
       make("div.passes", ...passes.map((pass) => passBar(pass, began, began + longest))),
-      make("p.note", `Plain decoding takes `, make("b", duration(plain)), ` for ${counted(tokens.length, "token")}`),
+      make("p.note", ...say("Plain decoding takes {0} for {1}", make("b", duration(plain)), count)),
       make("div.passes", ...steps),
       make("ul.legend", ...passKey(passes)),
     ),

@@ -41,6 +41,7 @@ interface Token {
 interface Tree {
   nodes: [token: number, parent: number, source: string][]; // the root comes first
   path: number[]; // the nodes that survived
+  reason: string; // why it has no guesses, if it has none
 }
 
 type Model = "target" | "self" | "draft";
@@ -52,8 +53,24 @@ type Bar = [token: number | null, p: number, q: number, overlap: number];
 
 type Rule = "verify" | "resample_from_p" | "accept_everything";
 
+interface State {
+  view: string;
+  language: string;
+  method: "fixed" | "auto"; // in the race
+  pace: string;
+  step: number; // of the run with fixed K
+  treeRound: number;
+  rule: Rule;
+  alpha: number;
+  k: number;
+  r: number;
+  v: number;
+  grows: boolean; // whether v grows with K
+}
+
 // What main.js may ask of a view.
 interface View {
+  draw(): void; // everything that it shows, from `state`
   show?(): void;
   hide?(): void;
   key?(key: string, shift: boolean): boolean; // whether it used the key

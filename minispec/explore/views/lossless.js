@@ -5,16 +5,18 @@
 function losslessView() {
   const start = startingDistributions();
   const masses = { p: start.p, q: start.q };
-  /** @type {Rule} */
-  let rule = "verify";
   let counts = { accepted: [0], resampled: [0] };
   let frame = 0;
+  let drawnFor = ""; // the rule, the distributions and the language that the draws so far belong to
   const label = (/** @type {number} */ x, look = "") => make(`bdi.chip.${look}`, start.labels[x]);
+  const head = (/** @type {string[]} */ ...names) =>
+    make("div.bar-row.head", make("span"), make("span"), ...names.map((name) => make("span.figure", name)));
+  state.rule = "verify";
 
   const inputs = start.labels.map((name, x) => {
     const sliders = /** @type {const} */ (["p", "q"]).map((which) => {
       const slider = Object.assign(document.createElement("input"), { type: "range", min: 0, max: 1, step: 0.01 });
-      slider.ariaLabel = `${which} of ${name}`;
+      slider.ariaLabel = `${which}(${name})`;
       slider.addEventListener("input", () => change({ [which]: withMass(masses[which], x, slider.valueAsNumber) }));
       return slider;
     });
@@ -22,12 +24,16 @@ function losslessView() {
     const row = make("div.bar-row", label(x), make("span.track", pieces, ...sliders), ...figures);
     return { row, pieces, sliders, figures };
   });
-  const head = make("div.bar-row.head", make("span"), make("span"), make("span.figure", "p"), make("span.figure", "q"));
-  byId("lossless-in").append(barKey(["p", "q", "overlap"]), head, ...inputs.map(({ row }) => row));
+  byId("lossless-in").append(head("p", "q"), ...inputs.map(({ row }) => row));
 
   /** @param {Partial<typeof masses>} changed */
-  function change(changed = {}) {
-    const { p, q } = Object.assign(masses, changed);
+  function change(changed) {
+    Object.assign(masses, changed);
+    update();
+  }
+
+  function draw() {
+    const { p, q } = masses;
     inputs.forEach(({ pieces, sliders, figures }, x) => {
       pieces.replaceChildren(...barPieces(p[x], q[x], Math.min(p[x], q[x])));
       [p[x], q[x]].forEach((mass, i) => {
@@ -35,26 +41,29 @@ function losslessView() {
         figures[i].textContent = mass.toFixed(3);
       });
     });
-    const overlap = (1 - totalVariation(p, q)).toFixed(3);
+    byId("lossless-key").replaceChildren(barKey(["p", "q", "overlap"]));
     byId("lossless-overlap").replaceChildren(
-      make("b", `The overlap is ${overlap}.`),
-      ` That is α, the chance that the real rule accepts a guess. ${start.origin}`,
+      make("b", t("The overlap is {0}.", probability(1 - totalVariation(p, q)))),
+      ` ${t("That is α, the chance that the real rule accepts a guess.")} ${t(start.origin)}`,
     );
-    byId("lossless-verdict").replaceChildren(...ruleVerdict(rule, totalVariation(added(outcome(rule, p, q)), p)));
-    cancelAnimationFrame(frame);
-    counts = { accepted: p.map(() => 0), resampled: p.map(() => 0) };
+    showVerdict(totalVariation(added(outcome(state.rule, p, q)), p));
+    if (drawnFor !== (drawnFor = String([state.rule, state.language, p, q]))) {
+      cancelAnimationFrame(frame);
+      counts = { accepted: p.map(() => 0), resampled: p.map(() => 0) };
+      byId("lossless-draws").textContent = t(
+        "Each draw guesses a token from q and puts it through the rule. The thin bars count them.",
+      );
+    }
     showOutput();
-    byId("lossless-draws").textContent = "No draws yet. Each one guesses a token from q and puts it through the rule.";
   }
 
   /** The thin bars are shares of `planned` draws, so that they grow as those come in. */
   function showOutput(planned = sum(added(counts))) {
-    const exact = outcome(rule, masses.p, masses.q);
-    const scale = Math.min(1, 1.15 * Math.max(...masses.p, ...masses.q, ...added(exact)));
+    const exact = outcome(state.rule, masses.p, masses.q);
     /** @type {(accepted: number, resampled: number, look: string) => HTMLElement[]} */
     const stacked = (accepted, resampled, look) => [
-      stretch(make(`i.overlap.${look}`), 0, Math.min(1, accepted / scale)),
-      stretch(make(`i.excess.${look}`), Math.min(1, accepted / scale), Math.min(1, (accepted + resampled) / scale)),
+      stretch(make(`i.overlap.${look}`), 0, accepted),
+      stretch(make(`i.excess.${look}`), accepted, accepted + resampled),
     ];
     const rows = masses.p.map((p, x) => {
       const [accepted, resampled] = [counts.accepted[x] / (planned || 1), counts.resampled[x] / (planned || 1)];
@@ -62,18 +71,18 @@ function losslessView() {
       return make(
         "div.bar-row",
         label(x),
-        make("span.track.out", ...bars, stretch(make("i.goal"), p / scale)),
+        make("span.track.out", ...bars, stretch(make("i.goal"), p)),
         make("span.figure", added(exact)[x].toFixed(3)),
         make("span.figure", planned ? (accepted + resampled).toFixed(3) : "–"),
       );
     });
-    byId("lossless-out").replaceChildren(...rows);
+    byId("lossless-out").replaceChildren(head(t("exact"), t("drawn")), ...rows);
   }
 
   function drawOne() {
-    const draw = drawToken(rule, masses.p, masses.q);
-    counts[draw.accepted ? "accepted" : "resampled"][draw.token] += 1;
-    return draw;
+    const drawn = drawToken(state.rule, masses.p, masses.q);
+    counts[drawn.accepted ? "accepted" : "resampled"][drawn.token] += 1;
+    return drawn;
   }
 
   function drawMany(count = 10000) {
@@ -87,14 +96,13 @@ function losslessView() {
         frame = requestAnimationFrame(advance);
         return;
       }
-      const off = totalVariation(
-        added(counts).map((drawn) => drawn / planned),
-        masses.p,
-      );
-      byId("lossless-draws").replaceChildren(
-        make("b", `${counted(planned, "draw")} are ${off.toFixed(3)} away from p`),
-        ` in total variation. Chance alone gives about ${samplingNoise(masses.p, planned).toFixed(3)}. `,
-        `${Math.round((100 * sum(counts.accepted)) / planned)}% were accepted guesses.`,
+      const shares = added(counts).map((drawn) => drawn / planned);
+      byId("lossless-draws").textContent = t(
+        "{0} draws are {1} away from p in total variation. Chance alone gives about {2}. {3}% were accepted guesses.",
+        planned.toLocaleString("en"),
+        totalVariation(shares, masses.p).toFixed(3),
+        samplingNoise(masses.p, planned).toFixed(3),
+        Math.round((100 * sum(counts.accepted)) / planned),
       );
     };
     advance();
@@ -104,22 +112,18 @@ function losslessView() {
     cancelAnimationFrame(frame);
     const { guess, u, threshold, accepted, token } = drawOne();
     showOutput();
+    const words = accepted
+      ? "Draw {0}: the draft guesses {1}, and u = {2} is below {3}. It is accepted."
+      : "Draw {0}: the draft guesses {1}, and u = {2} is not below {3}. It is rejected, and {4} is resampled.";
+    const [number, guessed] = [sum(added(counts)), label(guess, accepted ? "accepted" : "rejected")];
     byId("lossless-draws").replaceChildren(
-      `Draw ${sum(added(counts)).toLocaleString("en")}: the draft guesses `,
-      label(guess, accepted ? "accepted" : "rejected"),
-      `, and u = ${u.toFixed(3)} is ${accepted ? "below" : "not below"} ${threshold.toFixed(3)}. `,
-      ...(accepted ? ["It is accepted."] : ["It is rejected, and ", label(token, "resampled"), " is resampled."]),
+      ...say(words, number, guessed, probability(u), probability(threshold), label(token, "resampled")),
     );
   });
   byId("lossless-many").addEventListener("click", () => drawMany());
   byId("lossless-perfect").addEventListener("click", () => change({ q: masses.p }));
   byId("lossless-reset").addEventListener("click", () => change({ p: start.p, q: start.q }));
-  byId("lossless-rule").addEventListener("change", ({ target }) => {
-    rule = /** @type {Rule} */ (/** @type {HTMLInputElement} */ (target).value);
-    change();
-  });
-  change();
-  return {};
+  return { draw };
 }
 
 /** @param {{ accepted: number[], resampled: number[] }} parts */
@@ -138,17 +142,8 @@ function startingDistributions() {
     const miss = totalVariation(added(outcome("resample_from_p", p, q)), p);
     const labels = named.map(([token]) => spell(token ?? 0));
     const origin = "The bars start as five of this run’s candidates, scaled to sum to 1.";
-    return spread
-      ? [
-          {
-            labels,
-            p,
-            q,
-            origin,
-            merit: miss * Math.min(...p) ** 0.25 * Math.min(4, ...labels.map((each) => each.length)),
-          },
-        ]
-      : [];
+    const merit = miss * Math.min(...p) ** 0.25 * Math.min(4, ...labels.map((each) => each.length));
+    return spread ? [{ labels, p, q, origin, merit }] : [];
   });
   return (
     candidates.sort((a, b) => b.merit - a.merit)[0] ?? {
@@ -160,20 +155,16 @@ function startingDistributions() {
   );
 }
 
-/**
- * @param {Rule} rule
- * @param {number} miss the total variation between what comes out and p
- */
-function ruleVerdict(rule, miss) {
-  const link = make("button.source", make("code", rule));
-  link.dataset.source = rule;
+/** @param {number} miss the total variation between what comes out and p */
+function showVerdict(miss) {
   const why = {
     verify: "A worse draft means more rejections, so it costs time. It never changes what comes out.",
     resample_from_p: "Redrawing from p gives more to tokens that already had their full share as accepted guesses.",
     accept_everything: "With no rejections, what comes out is q: the draft’s text, not the target’s.",
-  }[rule];
-  let result = `✗ ${(100 * miss).toFixed(1)}% of the probability lands on the wrong tokens.`;
+  }[state.rule];
+  let result = t("✗ {0}% of the probability lands on the wrong tokens.", (100 * miss).toFixed(1));
   if (miss < 1e-9)
-    result = rule === "verify" ? "✓ Every bar ends exactly at p." : "These bars happen to hide the fault.";
-  return [make("b", result), ` ${why} See `, link, "."];
+    result = state.rule === "verify" ? t("✓ Every bar ends exactly at p.") : t("These bars happen to hide the fault.");
+  byId("lossless-result").textContent = result;
+  byId("lossless-verdict").replaceChildren(t(why), " ", ...say("See {0}.", sourceLink(state.rule)));
 }

@@ -3,26 +3,34 @@
 
 /** @returns {View} */
 function raceView() {
-  const { plain } = recording.runs;
-  const [scrubber, pace, timeline] = [inputById("race-scrubber"), inputById("race-pace"), byId("race-timeline")];
-  const future = make("div.future");
-  timeline.append(future, make("span.lane-name", "Plain"), make("span.lane-name", "Speculative"));
-
+  const { plain, auto } = recording.runs;
+  const [scrubber, timeline] = [inputById("race-scrubber"), byId("race-timeline")];
   let [time, total, frame, begun] = [0, 0, 0, false];
-  let rival = recording.runs.fixed;
   /** @type {((time: number) => void)[]} */
   let lanes = [];
 
-  /** @param {"fixed" | "auto"} method */
-  function choose(method) {
-    rival = recording.runs[method];
+  // auto writes plain decoding's very text, which makes for the clearer race.
+  const autoGuessed = auto.rounds.some((round) => round.tokens.length > 1);
+  state.method = autoGuessed && !recording.ownCode ? "auto" : "fixed";
+  state.pace = String([1, 0.25, 0.05].find((rate) => finishTime(plain) / rate > 3) ?? 0.01); // slow enough to watch
+
+  function draw() {
+    const rival = recording.runs[state.method];
     total = Math.max(finishTime(plain), finishTime(rival));
-    const longest = Math.max(tokensOf(plain).length, tokensOf(rival).length);
-    lanes = [raceLane("plain", plain, longest), raceLane("rival", rival, longest)];
+    lanes = [raceLane("plain", plain, rival), raceLane("rival", rival, plain, open)];
     byId("race-strip").replaceChildren(stripLane(plain, total), stripLane(rival, total));
     byId("race-key").replaceChildren(...passKey(rival.rounds.flatMap(({ passes }) => passes)), make("li", "● token"));
-    byId("race-verdict").replaceChildren(...raceVerdict(method));
+    byId("race-verdict").replaceChildren(...raceVerdict(state.method));
     seek(time);
+  }
+
+  /**
+   * @param {number} number
+   * @param {number} position
+   */
+  function open(number, position) {
+    update(state.method === "auto" ? { treeRound: number } : { step: stepOfToken(number, position) });
+    location.hash = state.method === "auto" ? "tree" : "round";
   }
 
   /** @param {number} moment */
@@ -31,19 +39,17 @@ function raceView() {
     for (const lane of lanes) lane(time);
     scrubber.value = String((1000 * time) / total);
     scrubber.ariaValueText = byId("race-clock").textContent = duration(time);
-    byId("race-play").textContent = frame ? "Pause" : time === total ? "Replay" : "Play";
+    byId("race-play").textContent = frame ? t("Pause") : time === total ? t("Replay") : t("Play");
 
     // The timeline is a window on the run, in which a plain step is about 56 pixels wide. It moves on when the present
-    // reaches its edge, and stops where the speculative run ends.
+    // reaches its edge, and at the end it shows the whole race.
     const step = 1 / (decodeSpeed(plain) ?? 1 / total);
-    const shown = Math.min(total, (step * timeline.clientWidth) / 56 || total);
-    const from = Math.max(
-      0,
-      Math.min(Math.floor(time / shown) * shown, finishTime(rival) - 0.95 * shown, total - shown),
-    );
+    const shown = time === total ? total : Math.min(total, (step * timeline.clientWidth) / 56 || total);
+    const from = Math.min(Math.floor(time / shown) * shown, total - shown);
+    timeline.classList.toggle("whole", time === total);
     stretch(byId("race-strip"), -from / shown, (total - from) / shown);
-    stretch(future, time < total ? (time - from) / shown : 1);
-    byId("race-scale").textContent = `showing ${from ? duration(from) : 0} to ${duration(from + shown)}`;
+    stretch(byId("race-future"), (time - from) / shown);
+    byId("race-scale").textContent = t("showing {0} to {1}", from ? duration(from) : 0, duration(from + shown));
   }
 
   function play() {
@@ -51,7 +57,7 @@ function raceView() {
     let before = performance.now();
     const advance = () => {
       const now = performance.now();
-      seek(time + (Number(pace.value) * (now - before)) / 1000);
+      seek(time + (Number(state.pace) * (now - before)) / 1000);
       before = now;
       if (time < total) frame = requestAnimationFrame(advance);
       else pause();
@@ -63,24 +69,18 @@ function raceView() {
   function pause(moment = time) {
     cancelAnimationFrame(frame);
     frame = 0;
-    seek(moment);
+    if (total) seek(moment);
   }
 
   const toggle = () => (frame ? pause() : play());
   byId("race-play").addEventListener("click", toggle);
   scrubber.addEventListener("input", () => pause(total * (scrubber.valueAsNumber / 1000)));
-  byId("race-method").addEventListener("change", ({ target }) => {
-    choose(/** @type {HTMLInputElement} */ (target).value === "auto" ? "auto" : "fixed");
-  });
-  addEventListener("resize", () => seek(time));
-  choose("fixed");
-  pace.value = String([1, 0.25, 0.05].find((rate) => total / rate > 3) ?? 0.01); // slow enough to watch
 
   return {
+    draw,
     show() {
-      if (begun) seek(time);
-      else if (reducedMotion.matches) seek(total);
-      else play();
+      if (!begun && reducedMotion.matches) seek(total);
+      else if (!begun) play();
       begun = true;
     },
     hide: () => pause(),
@@ -102,11 +102,14 @@ function finishTime(run) {
  * One side of the race. Gives a function that shows it as it stood at some time.
  * @param {string} name
  * @param {Run} run
- * @param {number} longest the number of tokens that fills the progress bar
+ * @param {Run} other
+ * @param {(round: number, position: number) => void} [pick]
  */
-function raceLane(name, run, longest) {
+function raceLane(name, run, other, pick) {
   const text = byId(`race-${name}-text`);
-  const rounds = writeText(text, run);
+  const rounds = writeText(text, run, pick);
+  const longest = Math.max(tokensOf(run).length, tokensOf(other).length);
+  const won = finishTime(run) < finishTime(other) && tokensOf(run).length === longest;
   let shown = -1;
   return (/** @type {number} */ time) => {
     const done = run.rounds.filter((round) => round.end <= time).length;
@@ -115,9 +118,13 @@ function raceLane(name, run, longest) {
     rounds.forEach((tokens, round) => tokens.forEach((token) => (token.hidden = round >= done)));
     text.scrollTop = text.scrollHeight;
     const tokens = rounds.slice(0, done).flat().length;
-    const count = `${counted(tokens, "token")} from ${counted(done, "target pass", "target passes")}`;
-    const finish = done === rounds.length ? [" · ", make("b", `done in ${duration(finishTime(run))}`)] : [];
-    byId(`race-${name}-count`).replaceChildren(done ? count : "Prefill: reading the prompt", ...finish);
+    const count = t("{0} from {1}", counted(tokens, "token", "tokens"), counted(done, "target pass", "target passes"));
+    const taken = duration(finishTime(run));
+    const finish = won ? make("b.winner", t("first, in {0}", taken)) : make("b", t("done in {0}", taken));
+    const words = done
+      ? [count, ...(done === rounds.length ? [" · ", finish] : [])]
+      : [t("Prefill: reading the prompt")];
+    byId(`race-${name}-count`).replaceChildren(...words);
     byId(`race-${name}-progress`).style.width = `${(100 * tokens) / longest}%`;
   };
 }
@@ -130,11 +137,13 @@ function raceLane(name, run, longest) {
 function stripLane(run, total) {
   const pieces = run.rounds.flatMap((round, number) => {
     const passes = round.passes.map((pass) => passBar(pass, 0, total));
-    if (number === 0) for (const pass of passes) pass.append("prefill");
+    if (number === 0) for (const pass of passes) pass.append(t("Prefill"));
     const count = round.tokens.length;
     return [...passes, stretch(make("span.yield", count > 8 ? `● × ${count}` : "●".repeat(count)), round.end / total)];
   });
-  return make("div.passes", ...pieces);
+  const lead = total - finishTime(run);
+  const idle = stretch(make("span.lead", t("done, {0} earlier", duration(lead))), finishTime(run) / total, 1);
+  return make("div.passes", ...pieces, ...(lead > 0 ? [idle] : []));
 }
 
 /**
@@ -144,31 +153,38 @@ function stripLane(run, total) {
 function raceVerdict(method) {
   const { plain, [method]: rival } = recording.runs;
   const gain = measuredSpeedup(rival);
-  if (gain === null) return ["A text ended with its first token, so there is no speed to compare."];
+  if (gain === null) return [t("A text ended with its first token, so there is no speed to compare.")];
 
   const later = rival.rounds.slice(1);
   const passes = later.flatMap((round) => round.passes);
   const shares = modelsOf(passes).map((model) => {
     const seconds = sum(passes.map(([who, start, end]) => (who === model ? end - start : 0)));
-    return `${Math.round((100 * seconds) / (finishTime(rival) - rival.rounds[0].end))}% to ${MODELS[model].name}`;
+    const share = Math.round((100 * seconds) / (finishTime(rival) - rival.rounds[0].end));
+    return t("{0}% to {1}, ", share, t(MODELS[model].name));
   });
   const ids = (/** @type {Run} */ run) => String(tokensOf(run).map((token) => token.id));
-  let texts = "The two texts are identical, token for token.";
-  if (ids(rival) !== ids(plain)) {
-    const sampled = !recording.greedy && method === "fixed";
-    texts = sampled ? "The texts differ, as any two samples do." : "The two texts differ.";
-    if (tokensOf(rival).length !== tokensOf(plain).length) texts += " One is longer, so compare pace, not finish.";
-    if (recording.ownCode && method === "fixed") texts += " Only minispec audit can tell if this method is lossless.";
-  }
-  const speeds = `${decodeSpeed(rival)?.toFixed(1)} tokens a second against ${decodeSpeed(plain)?.toFixed(1)}`;
+  const [same, fixed] = [ids(rival) === ids(plain), method === "fixed"];
+  const speeds = [rival, plain].map((run) => decodeSpeed(run)?.toFixed(1) ?? "");
   const perPass = ((tokensOf(rival).length - 1) / later.length).toFixed(1);
-  return [
-    make("b", `${gain.toFixed(2)}× the speed of plain decoding${gain < 1 ? ", which is a loss" : ""}:`),
-    ` ${speeds} after the prefill, at ${perPass} tokens a pass of the target. `,
-    `That time went ${shares.join(", ")}, and the rest to sampling and Python. ${texts}`,
-    isNoisy(rival) ? " The machine was busy: equal work took unequal times, so these speeds are rough." : "",
-    ...(gain < 1.1 && method === "fixed" ? [" ", formulaLink()] : []),
+  const link = make("a", t("The formula shows what a gain needs."));
+  link.setAttribute("href", "#formula");
+  const sentences = [
+    make("b", t("{0}× the speed of plain decoding.", gain.toFixed(2))),
+    gain < 1 && t("That is a loss."),
+    t(
+      "After the prefill it wrote {0} tokens a second against {1}, at {2} tokens a pass of the target.",
+      ...speeds,
+      perPass,
+    ),
+    t("That time went {0}and the rest to sampling and Python.", shares.join("")),
+    same && t("The two texts are identical, token for token."),
+    !same && (fixed && !recording.greedy ? t("The texts differ, as any two samples do.") : t("The two texts differ.")),
+    tokensOf(rival).length !== tokensOf(plain).length && t("One is longer, so compare pace, not finish."),
+    !same && fixed && recording.ownCode && t("Only minispec audit can tell if this method is lossless."),
+    isNoisy(rival) && t("The machine was busy: equal work took unequal times, so these speeds are rough."),
+    gain < 1.1 && fixed && link,
   ];
+  return sentences.flatMap((sentence) => (sentence ? [sentence, " "] : []));
 }
 
 /**
@@ -184,10 +200,4 @@ function isNoisy(rival) {
   const [quick, slow] = [0.1, 0.9].map((share) => steps[Math.floor(share * steps.length)]);
   const prefills = [rounds[0].end, rival.rounds[0].end];
   return slow > 1.5 * quick || Math.max(...prefills) > 2 * Math.min(...prefills);
-}
-
-function formulaLink() {
-  const link = make("a", "The formula shows what a gain needs.");
-  link.setAttribute("href", "#formula");
-  return link;
 }

@@ -11,60 +11,61 @@
  * @property {number[]} before the end of the prompt, and the text before the round
  */
 
+const STEPS = roundSteps(recording.runs.fixed);
+
+/**
+ * The step that puts a token into the text. For a resampled token, that comes after its guess's rejection.
+ * @param {number} number
+ * @param {number} position
+ */
+function stepOfToken(number, position) {
+  return STEPS.findLastIndex((step) => step.number === number && step.position === position);
+}
+
 /** @returns {View} */
 function roundView() {
-  const steps = roundSteps(recording.runs.fixed);
   const isRejection = (/** @type {RoundStep} */ step) =>
     step.kind === "judge" && step.round.tokens[step.position].origin === "resampled";
   // Open on a round that accepts and then rejects, if there is one. A likely guess has bars that can be seen.
-  const openings = steps.filter((step) => step.kind === "draft");
+  const openings = STEPS.filter((step) => step.kind === "draft");
   const mixed = openings.filter(({ round }) => round.tokens.length > 2 && round.tokens.at(-1)?.origin === "resampled");
   const clear = mixed.find(({ round }) => (round.guesses[round.tokens.length - 1]?.[1] ?? 0) > 0.2);
-  let at = steps.indexOf(clear ?? mixed[0] ?? openings[0] ?? steps[0]);
+  state.step = STEPS.indexOf(clear ?? mixed[0] ?? openings[0] ?? STEPS[0]);
 
-  const markRound = pickableText(byId("round-text"), recording.runs.fixed, pick);
+  const go = (/** @type {number} */ step) => STEPS[step] && update({ step });
+  const markRound = pickableText(byId("round-text"), recording.runs.fixed, (...token) => go(stepOfToken(...token)));
 
-  /**
-   * @param {number} number
-   * @param {number} position
-   */
-  function pick(number, position) {
-    go(steps.findIndex((step) => step.number === number && step.position === position));
-  }
-
-  /** @param {number} index */
-  function go(index) {
-    const step = steps[index];
-    if (!step) return;
-    at = index;
+  function draw() {
+    const step = STEPS[state.step];
     const { title, words, source, picture } = ROUND_SCENES[step.kind](step);
-    const link = make("button.source", make("code", source));
-    link.dataset.source = source;
-    const place = step.number ? [make("small", `Round ${step.number} of ${steps.at(-1)?.number}`), " "] : [];
-    byId("round-caption").replaceChildren(make("h3", ...place, title), make("p", ...words, " See ", link, "."));
+    const place = step.number
+      ? [make("small", t("Round {0} of {1}", step.number, STEPS.at(-1)?.number ?? 0)), " "]
+      : [];
+    const sentences = make("p", ...words, " ", ...say("See {0}.", sourceLink(source)));
+    byId("round-caption").replaceChildren(make("h3", ...place, title), sentences);
     byId("round-picture").replaceChildren(...picture);
     byId("round-guesses").replaceChildren(...guessStrip(step));
     byId("round-cache").replaceChildren(...cacheSlots(step));
-    enable("round-back", at > 0);
-    enable("round-next", at < steps.length - 1);
+    enable("round-back", state.step > 0);
+    enable("round-next", state.step < STEPS.length - 1);
     markRound(step.number);
   }
 
   function nextRejection() {
-    const ahead = steps.findIndex((step, index) => index > at && isRejection(step));
-    go(ahead >= 0 ? ahead : steps.findIndex(isRejection));
+    const ahead = STEPS.findIndex((step, index) => index > state.step && isRejection(step));
+    go(ahead >= 0 ? ahead : STEPS.findIndex(isRejection));
   }
 
-  byId("round-back").addEventListener("click", () => go(at - 1));
-  byId("round-next").addEventListener("click", () => go(at + 1));
+  byId("round-back").addEventListener("click", () => go(state.step - 1));
+  byId("round-next").addEventListener("click", () => go(state.step + 1));
   byId("round-rejection").addEventListener("click", nextRejection);
-  enable("round-rejection", steps.some(isRejection));
+  enable("round-rejection", STEPS.some(isRejection));
 
   return {
-    show: () => go(at),
+    draw,
     key(key, shift) {
-      const by = { ArrowLeft: -1, ArrowRight: 1 }[key];
-      if (by) go(shift ? steps.findIndex((step) => step.number === steps[at].number + by) : at + by);
+      const by = { ArrowLeft: -1, ArrowRight: 1, " ": 1 }[key];
+      if (by) go(shift ? STEPS.findIndex((step) => step.number === STEPS[state.step].number + by) : state.step + by);
       return Boolean(by);
     },
   };
@@ -104,16 +105,16 @@ function guessStrip({ kind, round, position }) {
   const cells = round.guesses.map(([token], i) => {
     const current = kind === "judge" && i === position;
     if (i >= decided.length)
-      return over ? cell(token, "dropped", "dropped", false) : cell(token, "guess", `guess ${i + 1}`, false);
-    if (decided[i].origin === "accepted") return cell(token, "accepted", "✓ accepted", current);
-    return cell(token, "rejected", "✗ rejected", current);
+      return over ? cell(token, "dropped", t("dropped"), false) : cell(token, "guess", t("guess {0}", i + 1), false);
+    if (decided[i].origin === "accepted") return cell(token, "accepted", `✓ ${t("accepted")}`, current);
+    return cell(token, "rejected", `✗ ${t("rejected")}`, current);
   });
   const own = decided.at(-1);
   if (own && own.origin !== "accepted" && kind !== "judge") {
-    const words = own.origin === "plain" ? "from p" : own.origin;
+    const words = own.origin === "plain" ? t("from p") : t(own.origin);
     cells.push(cell(own.id, own.origin, `+ ${words}`, kind !== "settle"));
   }
-  return cells.length ? cells : [make("div", make("span.chip.guess", "–"), make("small", "no guess"))];
+  return cells.length ? cells : [make("div", make("span.chip.guess", "–"), make("small", t("no guess")))];
 }
 
 /**
@@ -134,8 +135,9 @@ function cacheSlots({ kind, round, before }) {
       return chip(token, i >= filled ? "dropped" : kind === "score" || kind === "prefill" ? "written" : "");
     }),
   ];
+  const held = counted(first + old.length + filled, "token", "tokens");
   return [
-    make("p.note", `The target’s KV cache holds ${counted(first + old.length + filled, "token")}. Its last slots:`),
+    make("p.note", t("The target’s KV cache holds {0}. Its last slots:", held)),
     make("div.slots", ...chips.map((element, i) => make("span.slot", element, make("small", String(first + i))))),
   ];
 }

@@ -6,12 +6,14 @@
 /** @type {Record<StepKind, (step: RoundStep) => Scene>} */
 const ROUND_SCENES = {
   prefill: ({ round }) => ({
-    title: "Prefill",
+    title: t("Prefill"),
     words: [
-      `The target reads the prompt’s ${counted(recording.promptLength, "token")} and keeps their keys and values. `,
-      "That pass also gives the first token, ",
-      chip(round.tokens[0].id),
-      recording.runs.fixed.rounds.length > 1 ? ", so it needs no guess." : ". The text ends there, before any round.",
+      ...say(
+        "The target reads the prompt’s {0} and keeps their keys and values. That pass also gives the first token, {1}, so it needs no guess.",
+        counted(recording.promptLength, "token", "tokens"),
+        chip(round.tokens[0].id),
+      ),
+      recording.runs.fixed.rounds.length > 1 ? "" : ` ${t("The text ends there, before any round.")}`,
     ],
     source: "Reader.score",
     picture: round.tokens[0].bars ? [barChart(round.tokens[0].bars, "target", round.tokens[0].id)] : [],
@@ -20,23 +22,31 @@ const ROUND_SCENES = {
   draft({ round, before }) {
     const count = round.guesses.length;
     const how = {
-      model: "The draft model writes ahead, a token at a time. It draws each guess from its own distribution, q.",
-      self: "The self-draft, a rounded copy of the target, writes ahead. It draws each guess from its own distribution, q.",
-      lookup: "The text’s ending occurred before, so lookup copies what followed it then. A copy is certain: q is 1.",
+      model: t("The draft writes ahead, a token at a time. It draws each guess from its own distribution, q."),
+      self: t(
+        "The self-draft, a rounded copy of the target, writes ahead. It draws each guess from its own distribution, q.",
+      ),
+      lookup: t(
+        "The text’s ending occurred before, so lookup copies what followed it then. A copy is certain: q is 1.",
+      ),
     }[recording.drafter];
+    const own = t(
+      "The drafter {0} gives its guesses, and the distribution q that it drew each from.",
+      recording.drafter,
+    );
     const lines = round.guesses.map(([token, q], i) => {
-      const context = [...before, ...round.guesses.slice(0, i).map(([guess]) => guess)].slice(-3);
-      const figure = make("span.figure", `q = ${probability(q)}`);
-      const reads = make("span.row", "…", ...context.map((each) => chip(each)), "→");
-      const line = make("div", reads, chip(token, "guess"), make("span.track", stretch(make("i.q"), 0, q)), figure);
+      const context = [...before, ...round.guesses.slice(0, i).map(([guess]) => guess)].slice(-2);
+      const reads = make("span.row", "…", ...context.map((each) => chip(each)), "→", chip(token, "guess"));
+      const bar = make("span.track", stretch(make("i.q"), 0, q));
+      const line = make("div", reads, bar, make("span.figure", `q = ${probability(q)}`));
       line.style.animationDelay = `${(0.6 * i) / count}s`;
       return line;
     });
     return {
-      title: count ? `The draft guesses ${counted(count, "token")}` : "No guess",
-      words: count
-        ? [how ?? `The drafter ${recording.drafter} gives its guesses, and the distribution q that it drew each from.`]
-        : ["The drafter has nothing to offer here, so this round is one step of plain decoding."],
+      title: count ? t("The draft guesses {0}", counted(count, "token", "tokens")) : t("No guess"),
+      words: [
+        count ? (how ?? own) : t("The drafter has nothing to offer here, so this round is one step of plain decoding."),
+      ],
       source: "speculative",
       picture: [make("div.drafted", ...lines)],
     };
@@ -44,25 +54,25 @@ const ROUND_SCENES = {
 
   score({ round, before }) {
     const tokens = [...before.slice(-1), ...round.guesses.map(([token]) => token)];
-    const heads = ["", "cache", ...tokens.map((_, i) => (i ? String(i) : "last")), ""];
     const rows = tokens.flatMap((token, row) => [
       chip(token, row ? "guess" : ""),
-      make("i.p.past"),
-      ...tokens.map((_, column) => make(column <= row ? "i.p" : "i")),
-      make("small.gives", row < round.guesses.length ? `→ p for ${row + 1}` : "→ bonus p"),
+      make("span", make("i.p.past"), ...tokens.map((_, column) => make(column <= row ? "i.p" : "i"))),
+      make("small", row < round.guesses.length ? t("→ p for {0}", row + 1) : t("→ bonus p")),
     ]);
-    const mask = make("div.mask", ...heads.map((head) => make("small", head)), ...rows);
-    mask.style.gridTemplateColumns = `min(7rem, 24%) 2.4rem repeat(${tokens.length}, minmax(0, 2rem)) max-content`;
+    const mask = make("div.mask", ...rows);
     mask.role = "img";
-    mask.ariaLabel = "The causal mask: a triangle in which each token sees the cache, itself and the tokens before it.";
+    mask.ariaLabel = t("The causal mask: each token sees the cache, itself and the tokens before it.");
+    const key = [
+      make("li", make("i.swatch.p.past"), t("the KV cache")),
+      make("li", make("i.swatch.p"), t("a token of this pass that the row sees")),
+    ];
     return {
-      title: "One pass scores them all",
-      words: [
-        "The target reads the text’s last token and every guess together. The mask lets each see only the filled ",
-        "squares, so each gets the same distribution, p, that plain decoding would have given it.",
-      ],
+      title: t("One pass scores them all"),
+      words: say(
+        "The target reads the text’s last token and every guess together. The mask lets each see only the filled squares, so each gets the same distribution, p, that plain decoding would have given it.",
+      ),
       source: "Reader.score",
-      picture: [mask],
+      picture: [mask, make("ul.legend", ...key)],
     };
   },
 
@@ -72,16 +82,19 @@ const ROUND_SCENES = {
     const [, p, q] = bars.find(([token]) => token === guess) ?? [guess, 0, 0];
     const u = recording.rule === "token" && !recording.greedy ? round.u?.[position] : undefined;
     const stays = origin === "accepted";
-    let why = `, so it stays with probability p/q = ${probability(acceptance(p, q))}.`;
-    if (p >= q) why = ". The target likes it at least as much as the draft does, so it stays whatever u is.";
-    else if (u !== undefined) why += ` A uniform draw, u, decides: it falls ${stays ? "short of" : "beyond"} that.`;
+    let why = t(
+      "So it stays with probability p/q = {0}, and a uniform draw, u, decides.",
+      probability(acceptance(p, q)),
+    );
+    if (p >= q) why = t("The target likes it at least as much as the draft does, so it stays whatever u is.");
     if (recording.greedy)
-      why = ". Greedy decoding puts everything on one token, so only the target’s own choice stays.";
-    if (recording.rule === "block") why = ". Block verification judges all the guesses together, not one by one.";
-    else if (recording.rule !== "token") why = `. This run’s rule is ${recording.rule}, and the decision is its own.`;
+      why = t("Greedy decoding puts everything on one token, so only the target’s own choice stays.");
+    if (recording.rule === "block") why = t("Block verification judges all the guesses together, not one by one.");
+    else if (recording.rule !== "token")
+      why = t("This run’s rule is {0}, and the decision is its own.", recording.rule);
     return {
-      title: `Guess ${position + 1} is ${stays ? "accepted" : "rejected"}`,
-      words: [chip(guess, "guess"), ` has p = ${probability(p)} and q = ${probability(q)}${why}`],
+      title: stays ? t("Guess {0} is accepted", position + 1) : t("Guess {0} is rejected", position + 1),
+      words: say("{0} has p = {1} and q = {2}. {3}", chip(guess, "guess"), probability(p), probability(q), why),
       source: recording.rule === "token" ? "verify" : "speculative",
       picture: [barChart(bars, "overlap", guess), ...(u === undefined ? [] : [gauge(acceptance(p, q), u)])],
     };
@@ -90,24 +103,15 @@ const ROUND_SCENES = {
   resample({ round, position }) {
     const { id, bars = [] } = round.tokens[position];
     const left = sum(bars.map(([, p, , overlap]) => p - overlap));
-    const drawn = chip(id, "resampled");
     const words =
       recording.rule === "token"
-        ? [
-            `Take the overlap from p, and ${probability(left)} is left: what the target wants and the draft didn’t offer. Scaled to sum to 1, that is the residual, and `,
-            drawn,
-            " is drawn from it.",
-          ]
-        : [
-            `The rule ${recording.rule} gives `,
-            drawn,
-            " in its place. For comparison, this is the residual that the token rule would draw from.",
-          ];
+        ? "Take the overlap from p, and {0} is left: what the target wants and the draft didn’t offer. Scaled to sum to 1, that is the residual, and {1} is drawn from it."
+        : "The rule gives {1} in its place. For comparison, this is the residual of {0} that the token rule would draw from.";
     return {
-      title: "A replacement is resampled",
-      words,
+      title: t("A replacement is resampled"),
+      words: say(words, probability(left), chip(id, "resampled")),
       source: "residual",
-      picture: [barChart(bars, "residual", id), residualStrip(bars, left, id)],
+      picture: [barChart(bars, "residual", id)],
     };
   },
 
@@ -115,12 +119,10 @@ const ROUND_SCENES = {
     const { id, origin, bars = [] } = round.tokens[position];
     const bonus = origin === "bonus";
     return {
-      title: bonus ? "A bonus token" : "The target draws a token",
+      title: bonus ? t("A bonus token") : t("The target draws a token"),
       words: [
-        bonus ? "Every guess stayed, and the same pass has already given p for the position after them. " : "",
-        "The next token comes straight from p: ",
-        chip(id, origin),
-        ".",
+        bonus ? `${t("Every guess stayed, and the same pass has already given p for the position after them.")} ` : "",
+        ...say("The next token comes straight from p: {0}.", chip(id, origin)),
       ],
       source: "verify",
       picture: [barChart(bars, "target", id)],
@@ -129,41 +131,20 @@ const ROUND_SCENES = {
 
   settle({ round, number }) {
     const dropped = round.guesses.length - round.tokens.filter((token) => token.origin === "accepted").length;
-    const last = round === recording.runs.fixed.rounds.at(-1);
     const cache = dropped
-      ? `The cache forgets ${counted(dropped, "guess", "guesses")} by moving its length back. Nothing is erased: the next pass writes over those slots.`
+      ? "The cache forgets {0} by moving its length back. Nothing is erased: the next pass writes over those slots."
       : "Every guess stayed, so the cache has nothing to forget.";
+    const words = [
+      t(cache, counted(dropped, "guess", "guesses")),
+      " ",
+      t("The target’s own token enters the cache in the next round."),
+    ];
+    const last = round === recording.runs.fixed.rounds.at(-1);
     return {
-      title: `${counted(round.tokens.length, "token")} from one pass`,
-      words: [
-        last
-          ? "The text ends here, and whatever was guessed beyond its end is dropped."
-          : `${cache} The target’s own token enters the cache in the next round.`,
-      ],
+      title: t("{0} from one pass", counted(round.tokens.length, "token", "tokens")),
+      words: last ? say("The text ends here, and whatever was guessed beyond its end is dropped.") : words,
       source: "Reader.roll_back",
       picture: roundTime(recording.runs.fixed, number),
     };
   },
 };
-
-/**
- * The residual as one line from 0 to 1, with the part that the draw fell in.
- * @param {Bar[]} bars
- * @param {number} total
- * @param {number} drawn
- */
-function residualStrip(bars, total, drawn) {
-  let from = 0;
-  const parts = bars.flatMap(([token, p, , overlap]) => {
-    if (p <= overlap) return [];
-    const [start, share] = [from, (p - overlap) / total];
-    from += share;
-    const part = make(
-      token === drawn ? "i.part.drawn" : "i.part",
-      share < 0.12 ? "" : token === null ? "others" : spell(token),
-    );
-    const needle = token === drawn ? [stretch(make("span.needle.short"), start + share / 2)] : [];
-    return [stretch(part, start, from), ...needle];
-  });
-  return make("div.gauge.residual", ...parts);
-}

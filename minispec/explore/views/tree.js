@@ -11,6 +11,15 @@ const GUESS_SOURCES = {
   self: ["self", "the choice of the self-draft, a rounded copy of the target"],
 };
 
+/** @type {Record<string, string>} */
+const WHY_NO_TREE = {
+  no_room: "Only one more token was wanted, so no guess was sought.",
+  timing: "auto was timing a plain step, so no guess was sought.",
+  short_steps: "A step of this model is so short that planning would cost more than it saves, so no guess was sought.",
+  none_found: "Lookup found nothing to copy, and there was no draft to ask.",
+  too_dear: "No guess looked worth its cost here.",
+};
+
 /** @returns {View} */
 function treeView() {
   const { rounds } = recording.runs.auto;
@@ -21,48 +30,46 @@ function treeView() {
     const runnersUp = tree?.nodes.flatMap(([, , source], node) => (source === "runner_up" ? [node] : [])) ?? [];
     return sizes[i] + 4 * runnersUp.length + (runnersUp.some((node) => tree?.path.includes(node)) ? 100 : 0);
   });
-  let at = merits.indexOf(Math.max(...merits));
-  const markRound = pickableText(byId("tree-text"), recording.runs.auto, go);
+  state.treeRound = sizes[largest] ? merits.indexOf(Math.max(...merits)) : Math.min(2, rounds.length - 1);
 
-  /** @param {number} number */
-  function go(number) {
-    const round = rounds[number];
-    if (!round) return;
-    at = number;
+  const go = (/** @type {number} */ treeRound) => rounds[treeRound] && update({ treeRound });
+  const markRound = pickableText(byId("tree-text"), recording.runs.auto, go);
+  /** @type {Record<string, () => number>} the round that each button leads to */
+  const buttons = {
+    "tree-back": () => state.treeRound - 1,
+    "tree-next": () => state.treeRound + 1,
+    "tree-earlier": () => sizes.findLastIndex((size, i) => size && i < state.treeRound),
+    "tree-later": () => sizes.findIndex((size, i) => size && i > state.treeRound),
+    "tree-largest": () => (sizes[largest] ? largest : -1),
+  };
+  for (const [id, to] of Object.entries(buttons)) byId(id).addEventListener("click", () => go(to()));
+
+  function draw() {
+    const [at, round] = [state.treeRound, rounds[state.treeRound]];
     const root = rounds[at - 1]?.tokens.at(-1)?.id ?? recording.promptEnd[recording.promptEnd.length - 1];
     const stayed = round.tokens.filter((token) => token.origin === "accepted").length;
-    let words = `${counted(sizes[at], "guess", "guesses")} went into one pass, and ${stayed} stayed, along the solid line. The round gave ${counted(round.tokens.length, "token")}.`;
-    if (!at) words = "The pass over the prompt gives the first token, with no guess.";
-    else if (!sizes[at]) words = "No guess looked worth its cost here, so this round is one step of plain decoding.";
+    const counts = [counted(sizes[at], "guess", "guesses"), stayed, counted(round.tokens.length, "token", "tokens")];
+    let words = t("{0} went into one pass, and {1} stayed, along the solid line. The round gave {2}.", ...counts);
+    if (!at) words = t("The pass over the prompt gives the first token, with no guess.");
+    else if (!sizes[at])
+      words = `${t(WHY_NO_TREE[round.tree?.reason ?? "too_dear"])} ${t("This round is one step of plain decoding.")}`;
     if (round.passes.some(([model, , , tokens]) => model === "self" && tokens > 1))
-      words += " The self-draft had first checked cheaper guesses in the same way.";
-    if (!sizes[largest] && rounds.length > 1)
-      words += " In this whole run auto expected no guess to pay, so it has no tree to show.";
-    byId("tree-caption").replaceChildren(
-      make("h3", at ? `Round ${at} of ${rounds.length - 1}` : "Prefill"),
-      make("p", words),
-    );
-    byId("tree-picture").replaceChildren(treePicture(treeNodes(round, root), byId("tree-picture").clientWidth - 20));
+      words += ` ${t("The self-draft had first checked cheaper guesses in the same way.")}`;
+    const title = at ? t("Round {0} of {1}", at, rounds.length - 1) : t("Prefill");
+    byId("tree-caption").replaceChildren(make("h3", title), make("p", words));
+    drawTree(byId("tree-picture"), treeNodes(round, root));
     byId("tree-time").replaceChildren(...roundTime(recording.runs.auto, at));
-    enable("tree-back", at > 0);
-    enable("tree-next", at < rounds.length - 1);
+    byId("tree-sources").replaceChildren(...sourceRows(rounds));
+    for (const [id, to] of Object.entries(buttons)) enable(id, to() in rounds);
     markRound(at);
   }
 
-  byId("tree-back").addEventListener("click", () => go(at - 1));
-  byId("tree-next").addEventListener("click", () => go(at + 1));
-  byId("tree-largest").addEventListener("click", () => go(largest));
-  enable("tree-largest", sizes[largest] > 0);
-  addEventListener("resize", () => go(at));
-  byId("tree-sources").append(...sourceRows(rounds));
-
   return {
-    show: () => go(at),
+    draw,
     key(key) {
-      const by = { ArrowLeft: -1, ArrowRight: 1 }[key];
-      if (!by || document.activeElement === byId("tree-picture")) return false; // there, the arrows scroll
-      go(at + by);
-      return true;
+      const by = { ArrowLeft: -1, ArrowRight: 1, " ": 1 }[key];
+      if (by) go(state.treeRound + by);
+      return Boolean(by);
     },
   };
 }
@@ -76,79 +83,61 @@ function treeView() {
 function treeNodes({ tree, tokens }, root) {
   const path = (tree?.path ?? [0]).slice(0, tokens.length + 1); // the text may end before the path does
   const guesses = (tree?.nodes ?? []).slice(1).map(([token, parent, source], i) => {
-    const [name, stayed] = [GUESS_SOURCES[source]?.[0] ?? source, path.includes(i + 1)];
+    const [name, stayed] = [t(GUESS_SOURCES[source][0]), path.includes(i + 1)];
     return { token, parent, label: stayed ? `✓ ${name}` : name, look: stayed ? "accepted" : "" };
   });
   const own = tokens
     .filter(({ origin }) => origin !== "accepted")
-    .map(({ id, origin }) => ({ token: id, parent: path[path.length - 1], label: "+ target", look: origin }));
-  return [{ token: root, parent: -1, label: "last token", look: "root" }, ...guesses, ...own];
+    .map(({ id, origin }) => ({ token: id, parent: path[path.length - 1], label: `+ ${t("target")}`, look: origin }));
+  return [{ token: root, parent: -1, label: t("last token"), look: "root" }, ...guesses, ...own];
 }
 
 /**
- * Each node's depth and lane. A branch takes the first lane that is free all along it, the surviving path first.
+ * The tree grows to the right if it fits, and is an indented list if not. Each node is as wide as its token.
+ * @param {HTMLElement} picture
  * @param {TreeNode[]} nodes
  */
-function treeLayout(nodes) {
-  const places = nodes.map(() => ({ depth: 0, lane: 0 }));
-  const taken = new Set();
+function drawTree(picture, nodes) {
+  const boxes = nodes.map(({ token, label, look }) => make(`div.node.${look}`, chip(token), make("small", label)));
+  const tree = make("div.tree", ...boxes);
+  /** A node's children, the one that survived first. */
   const children = (/** @type {number} */ parent) =>
     [...nodes.keys()]
       .filter((child) => nodes[child].parent === parent)
       .sort((a, b) => Number(Boolean(nodes[b].look)) - Number(Boolean(nodes[a].look)));
+
+  // A branch takes the first lane that is free all along it.
+  const taken = new Set();
   /** @type {(first: number, depth: number, lane: number) => void} */
   const placeBranch = (first, depth, lane) => {
     const branch = [first];
-    for (let next; (next = children(branch[branch.length - 1])[0]) !== undefined;) branch.push(next);
-    while (branch.some((_, i) => taken.has(`${depth + i} ${lane}`))) lane += 1;
-    branch.forEach((node, i) => {
-      places[node] = { depth: depth + i, lane };
-      taken.add(`${depth + i} ${lane}`);
-    });
-    for (const node of branch.toReversed()) {
-      for (const child of children(node).slice(1)) placeBranch(child, places[node].depth + 1, lane + 1);
+    while (children(branch[branch.length - 1]).length) branch.push(children(branch[branch.length - 1])[0]);
+    while (branch.some((_, i) => taken.has(`${lane} / ${depth + i}`))) lane += 1;
+    branch.forEach((node, i) => taken.add((boxes[node].style.gridArea = `${lane} / ${depth + i}`)));
+    for (const [i, node] of [...branch.entries()].toReversed()) {
+      for (const child of children(node).slice(1)) placeBranch(child, depth + i + 1, lane + 1);
     }
   };
-  placeBranch(0, 0, 0);
-  return places;
-}
-
-/**
- * The tree grows to the right if it fits, and downward if not.
- * @param {TreeNode[]} nodes
- * @param {number} room in pixels
- */
-function treePicture(nodes, room) {
-  const places = treeLayout(nodes);
-  const [depths, lanes] = [places.map(({ depth }) => depth), places.map(({ lane }) => lane)].map(
-    (all) => Math.max(...all) + 1,
-  );
-  const rightward = depths * 88 - 18 <= room;
-  const [columns, rows, gap, pitch] = rightward ? [depths, lanes, 18, 56] : [lanes, depths, 8, 60];
-  const [width, height] = [Math.max(70, Math.min(104, (room + gap) / columns - gap)), 42];
-  const corners = places.map(({ depth, lane }) => ({
-    x: (rightward ? depth : lane) * (width + gap),
-    y: (rightward ? lane : depth) * pitch,
-  }));
+  let row = 0;
+  /** @type {(node: number, indent: number) => void} */
+  const list = (node, indent) => {
+    Object.assign(boxes[node].style, { gridArea: `${++row} / 1`, marginLeft: `${26 * indent}px` });
+    for (const child of children(node).slice(1)) list(child, indent + 1);
+    for (const child of children(node).slice(0, 1)) list(child, indent);
+  };
+  placeBranch(0, 1, 1);
+  picture.replaceChildren(tree);
+  const listed = tree.classList.toggle("listed", tree.offsetWidth > picture.clientWidth - 20);
+  if (listed) list(0, 0);
 
   const edges = nodes.slice(1).map(({ parent, look }, i) => {
-    const [from, to] = [corners[parent], corners[i + 1]];
-    const d = rightward
-      ? `M${from.x + width},${from.y + height / 2}H${to.x - gap / 2}V${to.y + height / 2}H${to.x}`
-      : `M${from.x + width / 2},${from.y + height}V${to.y - (pitch - height) / 2}H${to.x + width / 2}V${to.y}`;
+    const [from, to] = [boxes[parent], boxes[i + 1]];
+    const [fromY, toY] = [from, to].map((box) => box.offsetTop + box.offsetHeight / 2);
+    const turn = listed ? from.offsetLeft + 13 : to.offsetLeft - 9;
+    const d = `M${from.offsetLeft + 13},${fromY}H${turn}V${toY}H${to.offsetLeft + 13}`;
     return makeSvg("path", { d, class: look ? "survived" : "" });
   });
-  const boxes = nodes.map(({ token, label, look }, i) => {
-    const box = make(`div.node.${look}`, chip(token), make("small", label));
-    Object.assign(box.style, { left: `${corners[i].x}px`, top: `${corners[i].y}px`, width: `${width}px` });
-    return box;
-  });
-  const picture = make("div.tree", makeSvg("svg", { width: 1, height: 1 }, ...edges), ...boxes);
-  Object.assign(picture.style, {
-    width: `${columns * (width + gap) - gap}px`,
-    height: `${(rows - 1) * pitch + height}px`,
-  });
-  return picture;
+  tree.prepend(makeSvg("svg", { width: 1, height: 1 }, ...edges));
 }
 
 /**
@@ -161,11 +150,11 @@ function sourceRows(rounds) {
     ({ tree, tokens }) => tree?.path.slice(1, tokens.length + 1).map((node) => tree.nodes[node][2]) ?? [],
   );
   const rows = [...new Set(made)].map((source) => {
-    const [name, meaning] = GUESS_SOURCES[source] ?? [source, "another source"];
+    const [name, meaning] = GUESS_SOURCES[source].map((words) => t(words));
     const counts = [made, stayed].map((all) => make("td", String(all.filter((each) => each === source).length)));
     return make("tr", make("td", make("b", name), `: ${meaning}`), ...counts);
   });
   return rows.length
-    ? [make("tr", ...["In the whole run", "guessed", "stayed"].map((head) => make("th", head))), ...rows]
+    ? [make("tr", ...["In the whole run", "guessed", "stayed"].map((head) => make("th", t(head)))), ...rows]
     : [];
 }

@@ -1,0 +1,76 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+
+import minispec
+from minispec.engine.pair import names
+from minispec.head.folder import LAYER_IDS
+from tests.head.cases import CASES, GOLDEN, our_logits, random_head, their_logits
+from tests.support import TINY_DRAFT, TINY_TARGET, edit_json, random_checkpoint
+
+BUNDLED = Path(names("head")[1])
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_three_steps_give_the_logits_that_speculators_gave(tmp_path, backend, case):
+    found = our_logits(random_head(tmp_path / "head", **CASES[case]), backend)
+    assert found == pytest.approx(np.load(GOLDEN)[case], abs=1e-3)
+
+
+@pytest.mark.models
+@pytest.mark.parametrize("case", CASES)
+def test_three_steps_give_the_logits_of_speculators_itself(tmp_path, case):
+    folder = random_head(tmp_path / "head", **CASES[case])
+    assert our_logits(folder) == pytest.approx(their_logits(folder), abs=1e-3)
+
+
+@pytest.mark.models
+def test_their_loader_opens_a_head_that_we_trained(monkeypatch):
+    monkeypatch.chdir(BUNDLED.parents[1])  # it names its target by a path from there
+    assert our_logits(BUNDLED) == pytest.approx(their_logits(BUNDLED), abs=5e-3)
+
+
+def test_the_same_head_in_specforges_layout_gives_the_same_logits(tmp_path):
+    folder = random_head(tmp_path / "head", **{LAYER_IDS: [1, 2, 4]})
+    expected, settings = our_logits(folder), json.loads((folder / "config.json").read_text())
+    theirs = {"architectures": ["LlamaForCausalLMEagle3"], "eagle_config": {LAYER_IDS: [0, 1, 3]}}
+    theirs["draft_vocab_size"] = settings["draft_vocab_size"]
+    (folder / "config.json").write_text(json.dumps(settings["transformer_layer_config"] | theirs))
+    tensors = {name.replace("layers.0.", "midlayer."): x for name, x in load_file(folder / "model.safetensors").items()}
+    save_file(tensors, folder / "model.safetensors")
+    assert np.array_equal(our_logits(folder), expected)
+
+
+def refusal(draft, target=TINY_TARGET):
+    with pytest.raises(minispec.MinispecError) as error:
+        minispec.load(target=target, draft=draft, backend="numpy")
+    return str(error.value)
+
+
+@pytest.mark.parametrize(
+    "change, cause",
+    [
+        ({"speculators_model_type": "dflash"}, "of the kind 'dflash'"),
+        ({"minispec_format_version": 2}, "a newer minispec"),
+        ({LAYER_IDS: [2, 16, 29]}, "the target has 4"),
+        ({"fc_norm": True}, "fc_norm.0.weight"),
+        ({"transformer_layer_config": None}, "config.json"),
+    ],
+)
+def test_a_head_that_cant_be_run_is_refused_with_its_cause(tmp_path, change, cause):
+    edit_json(random_head(tmp_path / "head") / "config.json", **change)
+    assert cause in refusal(tmp_path / "head")
+
+
+def test_a_head_for_another_target_is_refused_even_if_the_shapes_fit(tmp_path):
+    assert "a hidden size of 256, not 96" in refusal(BUNDLED, TINY_DRAFT)
+    assert "the weights differ" in refusal(BUNDLED, random_checkpoint(tmp_path / "other", source=TINY_TARGET))
+
+
+def test_a_head_is_no_target_and_no_pickle_is_loaded(tmp_path):
+    assert "give it as --draft" in refusal(None, BUNDLED)
+    (random_head(tmp_path / "head") / "model.safetensors").rename(tmp_path / "head/pytorch_model.bin")
+    assert "safetensors" in refusal(tmp_path / "head")
