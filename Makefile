@@ -17,6 +17,7 @@ KERNEL_TESTS := tests/ops/test_parity.py tests/ops/test_invariance.py
 NVRTC_TESTS := tests/ops/cuda/test_real_cupy.py
 
 .PHONY: demo test test-slow test-models lint check-wheel check-cuda check-notebook check-page check-arm
+.PHONY: check-platforms
 .PHONY: emulate-kernels compile-kernels emulate-loops test-gpu sanitize-gpu bench-gpu require-gpu clean
 
 demo: $(VENV)/.installed-base
@@ -29,7 +30,9 @@ test: $(VENV)/.installed-test
 test-slow: $(VENV)/.installed-test
 	$(BIN)/python -m pytest $(PARALLEL) -m slow $(ARGS)
 
-test-models: $(VENV)/.installed-test $(VENV)/.installed-oracles
+# speculators asks for much that its model doesn't need, and for an older transformers.
+test-models: $(VENV)/.installed-test $(VENV)/.installed-oracles $(VENV)/.installed-speculators
+	$(BIN)/python -m pip install --quiet --no-deps speculators==0.9.0 hs-connectors==0.9.0
 	$(BIN)/python -m pytest -m models $(ARGS)
 
 lint: $(VENV)/.installed-lint
@@ -61,6 +64,9 @@ check-page: $(VENV)/.installed-test $(VENV)/.installed-browser
 
 check-arm: $(VENV)/.installed-base
 	bash .ci/check-arm $(BIN)/python $(VENV)/arm --backends cpu $(KERNEL_TESTS) $(ARGS)
+
+check-platforms: $(VENV)/.installed-platforms
+	bash .ci/check-platforms $(BIN)/uv
 
 # These three use $(PYTHON) as it is, install nothing, and fail without a GPU.
 test-gpu: require-gpu

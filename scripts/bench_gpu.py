@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 from time import perf_counter
+from types import ModuleType
 from typing import NamedTuple
 
 import ml_dtypes
@@ -21,12 +22,12 @@ from minispec.decode import plain
 from minispec.lab.measure.passes import pass_seconds
 from minispec.model.cache import Reader
 from minispec.model.checkpoint import tensor_shapes
+from minispec.model.choose import choose
 from minispec.model.config import Config
 from minispec.model.self_draft import rounded_copy
 from minispec.model.transformer import Transformer
 from minispec.model.weights import build
 from minispec.ops.backend import Ops
-from minispec.ops.choose import choose
 from minispec.ops.cuda.device import card_name
 from minispec.sampling import Sampling
 from minispec.theory import speedup
@@ -136,8 +137,13 @@ def measure(model: Transformer, draft: Transformer, work: Workload) -> Result:
     return Result(rate, weight_bytes, v, r, self_seconds / seconds[0])
 
 
+def best_type(torch: ModuleType, device: str) -> object:
+    """A card older than Ampere, such as the T4, only emulates bfloat16."""
+    return torch.float16 if device == "cuda" and torch.cuda.get_device_capability() < (8, 0) else torch.bfloat16
+
+
 def transformers_rate(config: Config, work: Workload, device: str = "cuda") -> float | None:
-    """Greedy `generate` in bfloat16 with its default settings, if transformers can run on the device."""
+    """Greedy `generate` in the card's best type, with its default settings, if transformers can run on the device."""
     if not (find_spec("torch") and find_spec("transformers")):
         return None
     import torch
@@ -157,7 +163,7 @@ def transformers_rate(config: Config, work: Workload, device: str = "cuda") -> f
         eos_token_id=None,
     )
     with torch.device(device):
-        model = AutoModelForCausalLM.from_config(theirs, dtype=torch.bfloat16).eval()
+        model = AutoModelForCausalLM.from_config(theirs, dtype=best_type(torch, device)).eval()
     ids = torch.tensor([work.prompt], device=device)
 
     def generate(tokens: int) -> None:

@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, settings
 from threadpoolctl import threadpool_limits
 
 from minispec.engine.pair import Pair, names
-from minispec.ops.choose import choose
+from minispec.model.choose import choose
 from tests.commands import cli  # noqa: F401
 
 settings.register_profile(

@@ -16,7 +16,7 @@ from minispec.decode import speculative
 from tests.examples import BLOCK, examples_fixture  # noqa: F401
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", ROOT / "weights/README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), ROOT / "weights/README.md", *sorted(ROOT.glob("docs/*.md"))]
 LINK = re.compile(r"\[((?:[^\[\]]|\[[^\]]*\])*)\]\(([^)\s]+)[^)]*\)|<(?:img|a)\b[^>]*?(?:src|href)=\"([^\"]+)\"")
 
 SLOW = [ROOT / "docs/audit.md"]  # its examples are whole audits
@@ -100,6 +100,36 @@ def test_a_missing_file_heading_or_name_is_a_broken_link(tmp_path):
     good = "[`A.b`](code.py) [`b()`](code.py) [`code.py`](code.py) [up](#a-title) `p[i](x)`"
     (tmp_path / "page.md").write_text(f"# A `title`!\n{good} ![chart](gone.png) [down](#gone) [`sep`](code.py)")
     assert [line.split(":")[0] for line in broken_links(tmp_path / "page.md")] == ["gone.png", "#gone", "code.py"]
+
+
+TRANSLATED = pytest.mark.parametrize("name", ["README", "docs/lab"])
+
+
+def both_languages(name):
+    return read(ROOT / f"{name}.md"), read(ROOT / f"{name}.zh-CN.md")
+
+
+@TRANSLATED
+@pytest.mark.parametrize(
+    "found_in",
+    [
+        lambda page: [re.sub(r" +# .*", "", block) for block in re.findall(r"^```.*?^```", page, re.M | re.S)],
+        lambda page: sorted(re.findall(r"`[^`\n]+`", BLOCK.sub("", page))),
+        lambda page: sorted(re.findall(r"\d+(?:[.,]\d+)*", page)),
+        lambda page: sorted(link.replace(".zh-CN", "") for link in re.findall(r"\]\(([^)\s]+)\)", page)),
+        lambda page: re.findall(r"^(#+ |\|)", page, re.M),
+    ],
+    ids=["commands and examples", "code in the text", "figures", "links", "headings and table rows"],
+)
+def test_the_chinese_page_is_in_step_with_the_english(name, found_in):
+    english, chinese = both_languages(name)
+    assert found_in(chinese) == found_in(english) != []
+
+
+@TRANSLATED
+def test_the_two_languages_link_to_each_other(name):
+    (english, chinese), file = both_languages(name), Path(name).name
+    assert f"]({file}.zh-CN.md)" in english and f"[English]({file}.md)" in chinese
 
 
 def test_the_speculative_loop_fits_on_one_screen():

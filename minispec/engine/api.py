@@ -16,6 +16,8 @@ from numbers import Integral
 from time import perf_counter
 from typing import Any
 
+import numpy as np
+
 from minispec.auto.setup import Auto
 from minispec.auto.timings import Timings
 from minispec.common.errors import MinispecError
@@ -33,6 +35,7 @@ from minispec.engine.request import Request
 from minispec.engine.timing import Stopwatch
 from minispec.engine.timings_file import load_timings, save_timings, timings_file
 from minispec.model.transformer import Transformer
+from minispec.ops.cuda.device import require_own_process
 from minispec.text.prompt import Prompt
 
 WARM_UP_ROUNDS = 8  # of `auto`, which times passes of several sizes in them
@@ -136,6 +139,8 @@ class Engine:
     @contextmanager
     def start(self, request: Request, timed: bool = False) -> Iterator[Generation]:
         """After an exception, Ctrl-C say, a cache may be half written or half grown, and so isn't put back."""
+        if self.pair.ops.xp is not np:
+            require_own_process()
         for line in unheeded(request.options):
             _log.info(line)
         seed, stopwatch = seed_of(request.options), Stopwatch() if timed else None

@@ -14,13 +14,13 @@ from minispec.engine.options import BACKENDS, PAIRS, Options, check_choice, chec
 from minispec.engine.translated_draft import TranslatedDrafter
 from minispec.head.folder import HeadFolder
 from minispec.model.checkpoint import Checkpoint
+from minispec.model.choose import choose
 from minispec.model.config import is_head_config
 from minispec.model.files import ModelFiles
 from minispec.model.hub import locate
 from minispec.model.loading import load_model, make_self_draft, self_draft_bytes
 from minispec.model.logit_rules import LogitRules, read_rules, read_stop_strings, refuse_unknown_rules
 from minispec.model.transformer import Transformer
-from minispec.ops.choose import choose
 from minispec.text.ending import Ending
 from minispec.text.prompt import Prompt, is_templated
 from minispec.text.translate import Translator
@@ -28,6 +28,7 @@ from minispec.text.translate import Translator
 Name = str | PathLike[str]
 
 MOST_THREADS = 1024
+USUAL_TEXT = 1024  # tokens
 
 
 def names(pair: str, target: Name | None = None, draft: Name | None = None) -> tuple[str, str | None]:
@@ -88,6 +89,21 @@ class Pair:
             self.draft_files = ModelFiles(draft, folder, self._warnings.append, like=files)
             self.draft_checkpoint, theirs = self.draft_files.checkpoint, self.draft_files.tokenizer
             self.same_tokenizer = theirs is self.tokenizer or theirs.shares_ids_with(self.tokenizer)
+        if backend == "auto" and self.ops.name != "cpu":
+            self._leave_a_small_card(threads)
+
+    def _leave_a_small_card(self, threads: int | None) -> None:
+        """The card must hold the target and its draft, and a KV cache of some length."""
+        config, draft = self.config, self.draft_checkpoint.parameters if self.draft_checkpoint else 0
+        weights = (
+            self.target_checkpoint.bytes + draft if self.ops.tuned else 4 * (self.target_checkpoint.parameters + draft)
+        )
+        needed = weights + 8 * min(config.context, USUAL_TEXT) * config.layers * config.kv_heads * config.head_dim
+        if needed > (free := self.ops.free_bytes()):
+            self._notes[:] = [
+                f"using the CPU: the models need {needed / 1e9:.1f} GB, and the GPU has {free / 1e9:.1f} GB free"
+            ]
+            self.ops = choose("cpu", threads, ignore)
 
     @property
     def has_head(self) -> bool:

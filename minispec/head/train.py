@@ -18,6 +18,7 @@ from minispec.common.files import about_model, fields_of, read_json, refuse_fore
 from minispec.head.folder import LAYER_IDS, HeadFolder, head_shapes, new_settings
 from minispec.head.learner import Learner, Muon, first_weights
 from minispec.head.texts import Source, Text, on_host, write
+from minispec.model.checkpoint import EMBEDDING
 from minispec.model.files import ModelFiles
 from minispec.model.transformer import Transformer
 
@@ -25,7 +26,9 @@ FILES = CONFIG, WEIGHTS, HISTORY, CURVE = "config.json", "model.safetensors", "t
 DRAFT_VOCABULARY = 8192
 RATE = 2.0  # over the hidden size. It holds for a third of the time, and then falls to 0
 BATCH = 4  # texts that each worker learns from in a step
-LEARNING_TIME = 0.9  # at least, for each second of writing, so a text that was dear to write is learnt from several times
+LEARNING_TIME = (
+    0.9  # at least, for each second of writing, so a text that was dear to write is learnt from several times
+)
 TEXT_BYTES = 1_500_000_000  # of hidden states that are kept, after which the oldest go
 CACHE_BYTES = 400_000_000  # for the KV caches of the texts that one worker writes at a time
 HELD_OUT = 16  # texts
@@ -145,6 +148,8 @@ class Training:
             "lm_head.weight": head.output.weight
         }
         tensors = {name: on_host(array).astype(ml_dtypes.bfloat16, order="C") for name, array in arrays.items()}
+        # Without this copy of the target's, the loader of `speculators` may leave the embedding empty.
+        tensors["embed_tokens.weight"] = np.array(self._files.checkpoint.tensor(EMBEDDING))
         if len(head.token_ids) < vocabulary:
             tensors["d2t"] = (head.token_ids - np.arange(len(head.token_ids))).astype(np.int64)
             tensors["t2d"] = np.isin(np.arange(vocabulary), head.token_ids)

@@ -34,5 +34,6 @@ class HiddenStates:
         """[tokens, layers, hidden] for a slice, and [layers, hidden] for one token. It is a copy."""
         runner = self._reader.runner
         kept, hidden = runner.hidden_layers, self._reader.model.config.hidden
-        states = runner.hidden[: len(self)].reshape(len(self), len(kept), hidden)[tokens]
-        return states.copy() if kept == self.layers else states[..., [kept.index(i) for i in self.layers], :]
+        rows = runner.hidden[: len(self)][tokens].copy()
+        states = rows.reshape(*rows.shape[:-1], len(kept), hidden)
+        return states if kept == self.layers else states[..., [kept.index(i) for i in self.layers], :]

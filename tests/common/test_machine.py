@@ -9,7 +9,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from minispec.common import machine
-from minispec.ops.choose import choose
+from minispec.model.choose import choose
 
 GB = 10**9
 V1 = "4:memory:{0}\n3:cpuset:/other\n2:cpu,cpuacct:{0}\n1:name=systemd:/\n0::/\n"

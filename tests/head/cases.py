@@ -34,7 +34,9 @@ def random_head(folder, layer=None, **options):
     settings = new_settings(str(TINY_TARGET), Checkpoint(TINY_TARGET), OUTPUTS) | NO_OPTION | options
     settings["transformer_layer_config"] |= {"intermediate_size": 32, "head_dim": 16} | (layer or {})
     settings["dtype"], random = "float32", np.random.RandomState(0)  # its numbers are the same in every NumPy
-    shapes = sorted((head_shapes(settings) | {"lm_head.weight": (OUTPUTS, 256)}).items())
+    shapes = sorted(
+        (head_shapes(settings) | {"lm_head.weight": (OUTPUTS, 256), "embed_tokens.weight": (2048, 256)}).items()
+    )
     tensors = {
         name: (random.normal(1, 0.2, shape) if len(shape) == 1 else random.normal(0, shape[1] ** -0.5, shape)).astype(
             "f"

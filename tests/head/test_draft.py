@@ -21,7 +21,7 @@ def test_greedy_it_gives_plain_decodings_text_in_fewer_passes(headed):
 
 
 def test_auto_grows_trees_from_it_and_gives_plain_decodings_text(headed):
-    options = {"temperature": 0.9, "min_p": 0.02, "repetition_penalty": 1.1, "seed": 4, "max_tokens": 24}
+    options = {"temperature": 0.9, "min_p": 0.02, "repetition_penalty": 1.1, "seed": 4, "max_tokens": 48}
     ours = favourable_engine(headed).generate(PROMPT, **options)
     assert ours.tokens == Engine(headed).generate(PROMPT, drafter="none", **options).tokens
     assert ours.stats.accepted_from["draft"] > 0 and ours.stats.accepted_from["runner_up"] > 0

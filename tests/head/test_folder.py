@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +43,13 @@ def test_the_same_head_in_specforges_layout_gives_the_same_logits(tmp_path):
     tensors = {name.replace("layers.0.", "midlayer."): x for name, x in load_file(folder / "model.safetensors").items()}
     save_file(tensors, folder / "model.safetensors")
     assert np.array_equal(our_logits(folder), expected)
+
+
+def test_a_head_with_no_embedding_takes_the_targets(tmp_path):
+    tensors = load_file(shutil.copytree(BUNDLED, tmp_path / "head") / "model.safetensors")
+    del tensors["embed_tokens.weight"]
+    save_file(tensors, tmp_path / "head/model.safetensors")
+    assert np.array_equal(our_logits(tmp_path / "head"), our_logits(BUNDLED))
 
 
 def refusal(draft, target=TINY_TARGET):

@@ -11,9 +11,9 @@ from minispec.common.errors import ignore
 from minispec.engine.pair import Pair
 from minispec.lab.results import RowCosts
 from minispec.model.cache import Reader
+from minispec.model.choose import choose
 from minispec.model.config import Config
 from minispec.model.weights import build
-from minispec.ops.choose import choose
 
 ROWS = range(1, 17)
 BATCH_ROWS = {"cpu": (24, 32, 48, 64, 96), "gpu": (24, 32, 48, 64, 96, 128, 192, 256, 384)}  # for the batch sizes

@@ -1,6 +1,7 @@
 """Finding CuPy and a GPU, and the plain array code on them: the `cupy` backend."""
 
 import ctypes
+import os
 import sys
 from importlib import import_module
 from importlib.metadata import distributions
@@ -13,6 +14,8 @@ from minispec.ops.backend import Ops
 
 DRIVER = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 BUILDS = "cupy-cuda12x", "cupy-cuda13x"
+
+_started_in: set[int] = set()  # the process that started CUDA. A forked one inherits this
 
 
 class NoGpu(MinispecError):
@@ -53,6 +56,7 @@ def find_cupy() -> ModuleType:
         raise NoGpu("the NVIDIA driver is older than CUDA 12 (update it)")
     if find_spec("cupy") is None:
         raise NoGpu(f"CuPy isn't installed ({_install_command(version)})")
+    require_own_process()
     try:
         cupy = import_module("cupy")
         if int(cupy.__version__.split(".")[0]) < 14:
@@ -61,12 +65,27 @@ def find_cupy() -> ModuleType:
     except Exception as error:  # CuPy's, the driver's and the compiler's errors have no base in common
         hint = "" if "cudaErrorNoDevice" in str(error) else f" ({_install_command(version)})"
         raise NoGpu(f"CuPy can't use the GPU: {first_line(error)}{hint}") from error
+    _started_in.add(os.getpid())
     return cupy
 
 
 def card_name(cupy: ModuleType) -> str:
     runtime = cupy.cuda.runtime
     return runtime.getDeviceProperties(runtime.getDevice())["name"].decode()
+
+
+def architecture(cupy: ModuleType) -> int:
+    """75 for sm_75."""
+    properties = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())
+    return 10 * properties["major"] + properties["minor"]
+
+
+def require_own_process() -> None:
+    if _started_in - {os.getpid()}:
+        raise NoGpu(
+            "this process was forked after CUDA had started, and CUDA doesn't survive a fork "
+            '(start workers with multiprocessing\'s "spawn", and load in each)'
+        )
 
 
 def _install_command(driver: int) -> str:

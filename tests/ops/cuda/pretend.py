@@ -28,7 +28,11 @@ class Cupy(ModuleType):
         runtime = SimpleNamespace(
             memGetInfo=lambda: (free_bytes, free_bytes),
             getDevice=lambda: 0,
-            getDeviceProperties=lambda number: {"name": b"emulator"},
+            getDeviceProperties=lambda number: {
+                "name": b"emulator",
+                "major": architecture // 10,
+                "minor": architecture % 10,
+            },
         )
         self.cuda = SimpleNamespace(Stream=partial(Stream, self), runtime=runtime)
 

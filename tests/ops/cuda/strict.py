@@ -7,23 +7,11 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 # Only what is listed may be used, and test_real_cupy.py checks that CuPy has all of it.
 FUNCTIONS = {
-    *(
-        "abs",
-        "absolute",
-        "add",
-        "all",
-        "any",
-        "arange",
-        "argmax",
-        "argpartition",
-        "argsort",
-        "asarray",
-        "ascontiguousarray",
-    ),
+    *("abs", "absolute", "add", "all", "any", "arange", "argmax", "argpartition", "argsort", "asarray", "full"),
     *("bitwise_and", "bitwise_or", "concatenate", "copyto", "cumsum", "divide", "equal", "exp", "flatnonzero"),
     *("greater", "greater_equal", "invert", "isfinite", "less", "less_equal", "log", "matmul", "maximum", "minimum"),
     *("multiply", "negative", "nonzero", "not_equal", "rint", "sort", "split", "sqrt", "stack", "subtract", "sum"),
-    *("take_along_axis", "tanh", "where", "zeros", "zeros_like"),
+    *("ascontiguousarray", "take_along_axis", "tanh", "where", "zeros", "zeros_like"),
 }
 METHODS = {
     *("all", "any", "argmax", "argsort", "astype", "copy", "cumsum", "max", "mean", "min", "reshape", "sum"),
@@ -37,6 +25,8 @@ WAITING = {"argpartition", "flatnonzero", "nonzero"}
 waits = []  # the name of each call on which CuPy would wait for the device
 fetched = []  # how many numbers each transfer to the host carried
 uploaded = []  # and each transfer to the device
+compiled = set()  # CuPy compiles a kernel for each operation, and for each set of its arguments' types and dimensions
+VIEWS = {"reshape", "swapaxes", "transpose", "view", "split"}  # these run no kernel
 
 
 def reset():
@@ -135,7 +125,17 @@ def has_mask(index):
 def call(function, *args, **kwargs):
     if function.__name__ in WAITING or (function is np.where and len(args) == 1):
         waits.append(function.__name__)
+    if function.__name__ not in VIEWS:
+        compiled.add((function.__name__, *kinds([getattr(function, "__self__", None), *args]), kwargs.get("axis")))
     return wrap(function(*unwrap(args), **{name: unwrap(value) for name, value in kwargs.items()}))
+
+
+def kinds(values):
+    for value in values:
+        if isinstance(value, list | tuple):
+            yield from dict.fromkeys(kinds(value))
+        elif isinstance(value, DeviceArray | np.ndarray):
+            yield f"{value.dtype}[{value.ndim}]"
 
 
 def wrap(result):

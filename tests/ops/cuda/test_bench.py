@@ -4,6 +4,7 @@ import json
 import re
 import sys
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
@@ -44,6 +45,12 @@ def test_the_bug_report_names_the_card_and_goes_on_after_a_command_that_fails(mo
     monkeypatch.setattr(report_gpu, "COMMANDS", {"first": ["no_such_module"], "second": ["platform"]})
     text = "\n".join(report_gpu.report())
     assert re.search(r"emulator.*first: FAILED.*no_such_module.*second: finished", text, re.DOTALL)
+
+
+@pytest.mark.parametrize("capability, best", [((7, 5), "float16"), ((8, 0), "bfloat16"), ((9, 0), "bfloat16")])
+def test_transformers_is_timed_in_a_type_that_the_card_has(capability, best):
+    cuda = SimpleNamespace(get_device_capability=lambda: capability)
+    assert bench_gpu.best_type(SimpleNamespace(cuda=cuda, float16="float16", bfloat16="bfloat16"), "cuda") == best
 
 
 @pytest.mark.models

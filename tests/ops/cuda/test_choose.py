@@ -9,10 +9,13 @@ from pathlib import Path
 
 import pytest
 
+from minispec import Engine
 from minispec.common.errors import MinispecError
 from minispec.engine.pair import Pair, names
-from minispec.ops.choose import choose
+from minispec.model import backend_check
+from minispec.model.choose import choose
 from minispec.ops.cuda import device
+from minispec.ops.cuda.backend import CudaOps
 from minispec.ops.cuda.device import find_cupy
 from tests.ops.cuda.pretend import Cupy
 
@@ -131,3 +134,39 @@ def test_a_model_too_large_for_the_gpu_is_one_line_with_the_remedy(monkeypatch, 
     monkeypatch.setattr(device, "find_cupy", lambda: gpu)
     with pytest.raises(MinispecError, match=r"^[^\n]*doesn't fit[^\n]*--backend cpu$"):
         Pair(*names("tiny"), "cupy").target  # noqa: B018
+
+
+def test_auto_leaves_a_card_that_is_too_small_in_one_line(monkeypatch):
+    monkeypatch.setattr(device, "find_cupy", lambda: Cupy(free_bytes=8_000_000))
+    monkeypatch.setattr(backend_check, "check", lambda ops: None)
+    said = []
+    assert Pair(*names("tiny"), notify=said.append).target.ops.name == "cpu"
+    assert len(said) == 1 and said[0].startswith("using the CPU: the models need")
+
+
+def test_a_card_older_than_turing_gets_the_array_code(monkeypatch):
+    monkeypatch.setattr(device, "find_cupy", lambda: Cupy(architecture=60))
+    said = []
+    assert choose("auto", 1, said.append).name == "cupy"
+    assert said == ["using CuPy's array code: the emulator (sm_60) is too old for the CUDA kernels, which need sm_75"]
+    with pytest.raises(MinispecError, match="too old.*--backend cupy"):
+        choose("cuda", 1, print)
+
+
+def test_a_process_that_was_forked_after_cuda_started_is_told_so(machine, monkeypatch):
+    machine(12040, installed())
+    monkeypatch.setattr(device, "_started_in", set())
+    engine, child = Engine(Pair(*names("tiny"), "cupy")), os.getpid() + 1
+    monkeypatch.setattr(os, "getpid", lambda: child)
+    for use in (lambda: engine.generate("ROMEO:"), lambda: Pair(*names("tiny"), "cupy")):
+        with pytest.raises(MinispecError, match="forked after CUDA had started.*spawn"):
+            use()
+
+
+@pytest.mark.toolchain
+def test_the_check_launches_every_kernel():
+    cupy = Cupy()
+    backend_check.check(CudaOps(cupy))
+    sources = "".join(path.read_text() for path in Path(device.__file__).parent.glob("*.cu"))
+    kernels = set(re.findall(r"^KERNEL (?:__launch_bounds__\(.*?\) )?(\w+)", sources, re.M))
+    assert len(kernels) == 14 and kernels - {ran.name for ran in cupy.launched} == set()

@@ -9,9 +9,9 @@ import minispec
 from minispec.auto.tree import Tree
 from minispec.common.errors import MinispecError
 from minispec.model.cache import CHUNK, Reader
+from minispec.model.choose import choose
 from minispec.ops.arrays import Rows
 from minispec.ops.backend import Ops
-from minispec.ops.choose import choose
 from minispec.ops.int8 import quantise
 from minispec.ops.runner import GROWTH
 from tests.support import BFLOAT16, TINY_DRAFT, TINY_TARGET, host, random_model, rope_and_store

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from minispec.model.cache import Reader
+from minispec.model.choose import choose
 from minispec.model.self_draft import SelfDraft, rounded_copy
 from minispec.ops.backend import Ops
-from minispec.ops.choose import choose
 from minispec.ops.rounding import BYTES_A_WEIGHT, GROUP, restored, round_activations, round_weights
 from tests.support import BFLOAT16, host, random_model
 

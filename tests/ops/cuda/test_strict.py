@@ -10,6 +10,7 @@ import minispec
 from minispec.auto.planner import Planner, Request
 from minispec.auto.window import Window
 from minispec.engine.caches import Caches
+from minispec.engine.loops import Loop
 from minispec.engine.pair import Pair, names
 from minispec.model.cache import Reader
 from minispec.ops import noise
@@ -76,6 +77,35 @@ def test_auto_uploads_each_positions_noise_once_and_gives_plain_decodings_text(p
     assert completion.stats.accepted > 0
     assert strict.uploaded.count(pair.vocabulary) == len(completion.tokens)
     assert completion.tokens == on_numpy.generate(PROMPT, options, drafter="none").tokens
+
+
+@pytest.mark.parametrize("sampling", [{}, {"temperature": 0.8, "top_k": 40, "min_p": 0.01}], ids=["greedy", "sampled"])
+@pytest.mark.parametrize("method", METHODS, ids=lambda method: "".join(method.values()))
+@pytest.mark.parametrize("rehearsed", [True, False])
+def test_nothing_is_compiled_after_the_first_token(pair, monkeypatch, method, sampling, rehearsed):
+    if not rehearsed:
+        monkeypatch.setattr(Loop, "_rehearse", lambda loop, method: None)
+    assert bool(late_compilations(favourable_engine(pair), **method, **sampling)) == (
+        not rehearsed and method != {"drafter": "none"}
+    )
+
+
+def late_compilations(engine, **options):
+    _ = engine.pair.target, engine.pair.int8_draft
+    strict.compiled.clear()
+    with engine.start(engine.request(PROMPT, max_tokens=30, seed=3, raw=True, **options)) as generation:
+        next(generation)
+        before = set(strict.compiled)
+        generation.completion()
+    return strict.compiled - before
+
+
+@pytest.mark.parametrize("drafter", ["model", "auto"])
+def test_nor_with_a_head_and_a_penalty(drafter):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(device, "find_cupy", Cupy)
+        engine = favourable_engine(Pair(*names("head"), "cupy"))
+    assert late_compilations(engine, drafter=drafter, repetition_penalty=1.2, temperature=0.7, logprobs=2) == set()
 
 
 def test_noise_for_a_device_is_made_by_other_threads_before_it_is_asked_for():

@@ -6,8 +6,11 @@ from threadpoolctl import ThreadpoolController
 
 from minispec.common.errors import MinispecError
 from minispec.common.machine import usable_cpus
+from minispec.model import backend_check
 from minispec.ops.backend import Ops
 from minispec.ops.cuda import device
+
+TURING = 75
 
 
 def choose(backend: str, threads: int | None, notify: Callable[[str], None]) -> Ops:
@@ -17,7 +20,7 @@ def choose(backend: str, threads: int | None, notify: Callable[[str], None]) -> 
         return Ops()
     if backend != "cpu":
         try:
-            return _gpu(backend)
+            return _gpu(backend, notify)
         except device.NoGpu as reason:
             if backend != "auto":
                 raise MinispecError(f"can't use --backend {backend}: {reason}; --backend cpu needs no GPU") from None
@@ -27,13 +30,20 @@ def choose(backend: str, threads: int | None, notify: Callable[[str], None]) -> 
     return CpuOps(threads or usable_cpus())
 
 
-def _gpu(backend: str) -> Ops:
+def _gpu(backend: str, notify: Callable[[str], None]) -> Ops:
     cupy = device.find_cupy()
     if backend == "cupy":
         return device.CupyOps(cupy)
+    if (architecture := device.architecture(cupy)) < TURING:
+        reason = (
+            f"the {device.card_name(cupy)} (sm_{architecture}) is too old for the CUDA kernels, which need sm_{TURING}"
+        )
+        if backend == "cuda":
+            raise device.NoGpu(f"{reason}, though --backend cupy runs on it")
+        notify(f"using CuPy's array code: {reason}")
+        return device.CupyOps(cupy)
     from minispec.ops.cuda.backend import CudaOps
-    from minispec.ops.cuda.check import check
 
     ops = CudaOps(cupy)
-    check(ops)
+    backend_check.check(ops)
     return ops
