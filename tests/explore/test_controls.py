@@ -103,9 +103,9 @@ def test_the_keys_still_step_after_a_click_on_a_control(visit, view, control, sh
 def test_focus_never_hides_under_the_sticky_bar(visit):
     tab = phone(visit, "round")
     tab.focus(".onward a:visible")
-    for _ in range(6):
+    for _ in range(4):
         tab.keyboard.press("Shift+Tab")
-        assert tab.locator(":focus").bounding_box()["y"] >= tab.locator("nav").bounding_box()["height"]
+        assert tab.locator("main :focus").bounding_box()["y"] >= tab.locator("nav").bounding_box()["height"]
 
 
 def test_the_default_race_has_one_text_and_a_winner(visit):

@@ -16,6 +16,7 @@ def train_head(cli, tmp_path, monkeypatch):
     """It presses Ctrl-C after so many steps, and gives the curve."""
     monkeypatch.setattr(train, "POINTS", 10**6)
     monkeypatch.setattr("minispec.head.texts.LENGTH", 32)
+    monkeypatch.setattr("minispec.head.texts.LONGEST_QUESTION", 4)
     step = Muon.step
 
     def run(*flags, steps=2, target=TINY_DRAFT):
