@@ -12,7 +12,7 @@ from minispec.sampling import Probs, Sampling
 MOST_TOKENS = 12  # of a larger vocabulary, the target uses only so many
 MOST_TEXTS = 600  # a case whose guesses and last tokens can fall in more ways is left out
 MOST_TEXTS_ON_TRANSFORMERS = 250
-PLAIN = Sampling(temperature=1.0)
+UNCUT = Sampling(temperature=1.0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +22,7 @@ class Case:
     text: list[int]
     k: int
     rounds: int = 1
-    sampling: Sampling = PLAIN
+    sampling: Sampling = UNCUT
     transformers: tuple[Transformer, Transformer] | None = None  # a target and a draft, for a drafter to read
     about: str = ""  # what is special about it, for a counterexample to say
     realistic: bool = False  # its vocabulary is too large to walk, so it is spot-checked
@@ -62,10 +62,10 @@ def rule_cases(width: int = 0) -> list[Case]:
 @cache
 def drafter_cases(vocabulary: int, width: int = 0, on_transformers: bool = False) -> list[Case]:
     """Texts that repeat, for drafters that copy, and several rounds, for drafters that remember."""
-    samplings = [PLAIN, Sampling(1.0, top_k=2), Sampling(0.6), Sampling(1.5, top_p=0.7), Sampling(0.0)]
+    samplings = [UNCUT, Sampling(1.0, top_k=2), Sampling(0.6), Sampling(1.5, top_p=0.7), Sampling(0.0)]
     shapes = [(k, 1, sampling) for k in (1, 1, 2) for sampling in samplings]
-    shapes += [(1, 2, PLAIN), (1, 2, samplings[1]), (3, 1, PLAIN), (5, 1, samplings[1]), (2, 2, samplings[1])]
-    shapes += [(1, 3, samplings[1]), (2, 1, Sampling(0.2)), (2, 1, Sampling(3.0, min_p=0.5)), (0, 1, PLAIN)]
+    shapes += [(1, 2, UNCUT), (1, 2, samplings[1]), (3, 1, UNCUT), (5, 1, samplings[1]), (2, 2, samplings[1])]
+    shapes += [(1, 3, samplings[1]), (2, 1, Sampling(0.2)), (2, 1, Sampling(3.0, min_p=0.5)), (0, 1, UNCUT)]
     used, width, cases = min(vocabulary, MOST_TOKENS), max(vocabulary, width), []
     most_texts = MOST_TEXTS_ON_TRANSFORMERS if on_transformers else MOST_TEXTS
     for seed, (k, rounds, sampling) in enumerate(shapes):

@@ -14,7 +14,7 @@ from minispec.audit.empirical import fits
 from minispec.audit.exact import Distribution, summed
 from minispec.audit.scripted import Text
 from minispec.audit.verdict import Counterexample, Mistake
-from minispec.audit.walk import TOLERANCE, Outcome, Run, outcome_of, watching_randomness
+from minispec.audit.walk import TOLERANCE, Branch, Outcome, outcome_of, watching_randomness
 from minispec.decode import Round
 from minispec.sampling import Chance, Probs
 
@@ -42,7 +42,7 @@ class Recorder(Chance):
         return index
 
 
-def spot_check(case: Case, run: Run) -> Outcome:
+def spot_check(case: Case, run: Branch) -> Outcome:
     """The case has one round, and its target's p depends only on the position."""
     drawn: list[tuple[list[Round] | Mistake, Recorder]] = []
     start = thread_time()

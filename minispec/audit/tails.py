@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from minispec.audit.cases import PLAIN, Case, padded
+from minispec.audit.cases import UNCUT, Case, padded
 from minispec.audit.guard import GuardedDrafter
 from minispec.audit.load import Maker, NewDrafter
 from minispec.audit.scripted import Table, constant, random_transformer
@@ -112,7 +112,7 @@ def _warm_up(case: Case, rounds: int, text: list[int], drafter: Any) -> None:
         return [*verify(p, q, guesses, chance)[:-1], 0]
 
     checked = GuardedDrafter(drafter, case.target.vocabulary)
-    loop = speculative(case.primed_target(), checked, case.text[:-1], PLAIN, Chance(0), case.k, ending_in_zero)
+    loop = speculative(case.primed_target(), checked, case.text[:-1], UNCUT, Chance(0), case.k, ending_in_zero)
     text[:] = case.text + [token for round_ in islice(loop, 1, 1 + rounds) for token in round_.tokens]
 
 

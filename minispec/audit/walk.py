@@ -36,7 +36,7 @@ DRAWS = 50_000  # a case that needs more is sampled instead
 SAMPLES = 4000
 REPEATS = 200  # branches walked again after a bias, to tell it from randomness of the code's own
 
-Run = Callable[[Chance], list[Round] | Mistake]
+Branch = Callable[[Chance], list[Round] | Mistake]
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Outcome:
     counterexample: Counterexample | None = None
 
 
-def runner(case: Case, rule: Callable[..., Any], new_drafter: NewDrafter) -> Run:
+def runner(case: Case, rule: Callable[..., Any], new_drafter: NewDrafter) -> Branch:
     target, checked_rule = case.primed_target(), CheckedRule(rule, guarded)
 
     def run(chance: Chance) -> list[Round] | Mistake:
@@ -68,7 +68,7 @@ def runner(case: Case, rule: Callable[..., Any], new_drafter: NewDrafter) -> Run
     return run
 
 
-def walk(case: Case, run: Run, overflows: int = 0) -> Outcome:
+def walk(case: Case, run: Branch, overflows: int = 0) -> Outcome:
     """Raises `Mistake` if the rule or the drafter breaks its signature. `overflows` earlier cases were sampled."""
     with watching_randomness():
         outcome = _measure(run, 1 / (1 + overflows), case.target.vocabulary)
@@ -78,7 +78,7 @@ def walk(case: Case, run: Run, overflows: int = 0) -> Outcome:
     return replace(outcome, error=largest_error(found, wanted), counterexample=_shortest(case, outcome))
 
 
-def _measure(run: Run, effort: float, vocabulary: int) -> Outcome:
+def _measure(run: Branch, effort: float, vocabulary: int) -> Outcome:
     """Walk every branch, or sample if there are too many. Code that overflows often gets less effort each time."""
     try:
         return outcome_of(branches(run, NEGLIGIBLE, max(DRAWS * effort**2, 2000)))
@@ -139,7 +139,7 @@ def watching_randomness() -> Iterator[None]:
         ) from None
 
 
-def check_repeatable(run: Run, outcome: Outcome) -> None:
+def check_repeatable(run: Branch, outcome: Outcome) -> None:
     """Code with randomness of its own looks lossy, but gives something else when it is run again."""
     with watching_randomness():
         if outcome.samples:

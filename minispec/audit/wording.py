@@ -8,7 +8,7 @@ from rich.console import Console, RenderableType
 from rich.padding import Padding
 from rich.table import Table
 
-from minispec.audit.cases import PLAIN, Case
+from minispec.audit.cases import UNCUT, Case
 from minispec.audit.verdict import Counterexample, Verdict
 from minispec.sampling import Probs
 
@@ -46,7 +46,7 @@ def _setting(case: Case) -> str:
     setting = f"K = {case.k}, tokens 0 to {case.target.vocabulary - 1}, the text so far {_spelt(case.text)}"
     if case.rounds > 1:
         setting += f", {case.rounds} rounds"
-    if case.sampling != PLAIN:
+    if case.sampling != UNCUT:
         setting += "".join(f", {name} {value}" for name, value in vars(case.sampling).items() if value is not None)
     if case.about:
         setting += f"\nHere {case.about}. Is it cut off somewhere, by a top-k, a top-p or a least probability?"

@@ -51,6 +51,7 @@ def _run(ops: Ops, head_norm: bool) -> dict[str, list]:
     logits = target.score([*PROMPT, 1, 3, 4])
     found["the path that was kept"] = logits.tolist()
     found["the best tokens"] = [list(ops.top(logits.astype(dtype), 3)[0].items()) for dtype in (np.float32, np.float64)]
+    found["SiLU by itself"] = ops.silu(logits).tolist()
     found["the self-draft"] = SelfDraft(target, rounded_copy(target.model)).score([*target.tokens, 5]).tolist()
     found["the int8 draft"] = Reader(build(config, tensor, ops, config.vocabulary, int8=True)).score([1, 2], 2).tolist()
     return found

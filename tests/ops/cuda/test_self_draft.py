@@ -43,10 +43,10 @@ def test_a_product_matches_where_warps_take_several_turns(cuda):
 
 
 class IntegerOps(Ops):
-    def linear(self, x, matrix, residual=None):
+    def linear(self, x, matrix):
         if (matrix.whole or matrix).rounded:
             x = restored(*round_activations(x), matrix.inputs)
-        return super().linear(x, matrix, residual)
+        return super().linear(x, matrix)
 
 
 @pytest.mark.parametrize("features", [{}, {"head_norm": True, "biased": tuple("qkv"), "without_rope": {1}}])
