@@ -156,9 +156,9 @@ def write(
         logits = model.ops.compile(model.forward)(rows._replace(hand_out=states.append), cache, count)
         normed = [model.ops.rms_norm(states[layer], 1, config.eps) for layer in layers]
         hidden_states[:, position] = on_host(model.ops.concatenate(normed))
-    return [Text(np.array(text, np.int32), hidden_states[i], counted[i]) for i, text in enumerate(texts)], on_host(
-        usage
-    )
+    # A view would keep all these texts in memory until the last of them is dropped.
+    written = [Text(np.array(text, np.int32), hidden_states[i].copy(), counted[i]) for i, text in enumerate(texts)]
+    return written, on_host(usage)
 
 
 def on_host(array: Array) -> np.ndarray:

@@ -1,13 +1,11 @@
-"""Training a head: the target writes some texts, the head learns from them and from earlier ones, and so on."""
+"""A run of training: where it starts from, what it measures, and the folder that it keeps."""
 
 import json
-from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from threading import Event
-from time import monotonic
 
 import ml_dtypes
 import numpy as np
@@ -15,22 +13,17 @@ from safetensors.numpy import save
 
 from minispec.common.errors import MinispecError
 from minispec.common.files import about_model, fields_of, read_json, refuse_foreign, write_whole
-from minispec.head.folder import LAYER_IDS, HeadFolder, head_shapes, new_settings
+from minispec.head.folder import HeadFolder, head_shapes, new_settings
 from minispec.head.learner import Learner, Muon, first_weights
-from minispec.head.texts import Source, Text, on_host, write
+from minispec.head.texts import Source, on_host, write
+from minispec.head.workers import Schedule, Workers, commonest
 from minispec.model.checkpoint import EMBEDDING
 from minispec.model.files import ModelFiles
 from minispec.model.transformer import Transformer
 
 FILES = CONFIG, WEIGHTS, HISTORY, CURVE = "config.json", "model.safetensors", "training.json", "training.png"
 DRAFT_VOCABULARY = 8192
-RATE = 2.0  # over the hidden size. It holds for a third of the time, and then falls to 0
-BATCH = 4  # texts that each worker learns from in a step
-LEARNING_TIME = (
-    0.9  # at least, for each second of writing, so a text that was dear to write is learnt from several times
-)
-TEXT_BYTES = 1_500_000_000  # of hidden states that are kept, after which the oldest go
-CACHE_BYTES = 400_000_000  # for the KV caches of the texts that one worker writes at a time
+RATE = 2.0  # the first learning rate, times the hidden size
 HELD_OUT = 16  # texts
 POINTS = 20  # on the curve of one run
 
@@ -70,59 +63,29 @@ class Training:
         self.stop = Event()  # once it is set, `run` saves the head and ends
 
     def run(
-        self, target: Transformer, source: Source, held_out: Source, minutes: float, workers: int
+        self, target: Transformer, source: Source, held_out: Source, minutes: float, threads: int
     ) -> Iterator[Point]:
-        """Save the head now and then, and say how good it is. Each worker is a thread that takes whole texts."""
+        """Save the head now and then, and say how good it is."""
         before = self.curve[-1] if self.curve else Point(0, 0, 0, [], [])
-        began, written, trained, rng = (
-            monotonic(),
-            before.written,
-            before.trained,
-            np.random.default_rng(before.written),
-        )
+        schedule = Schedule(minutes, RATE / target.config.hidden * (0.5 if self._earlier else 1), self.stop)
+        rng = np.random.default_rng(before.written)
         weights, usage = self._starting_point(target, rng)
-        learners = [Learner(self.settings, target, weights, self._commonest(usage)) for _ in range(workers)]
-        optimiser, layers, config = Muon(weights), tuple(self.settings[LAYER_IDS]), target.config
-        count = int(
-            np.clip(CACHE_BYTES // (8 * source.length * config.layers * config.kv_heads * config.head_dim), 4, 64)
-        )
-        texts: deque[Text] = deque(maxlen=max(workers * count, TEXT_BYTES // (6 * source.length * config.hidden)))
-
-        def progress() -> float:
-            return 1 if self.stop.is_set() else (monotonic() - began) / (60 * minutes)
-
-        def batch(seed: np.random.Generator) -> tuple[list[Text], np.ndarray]:
-            return write(
-                target, layers, source, count, seed, lambda: self.stop.is_set() or (progress() > 1 and any(texts))
-            )
-
+        token_ids = commonest(usage, self.settings["draft_vocab_size"])
+        learners = [Learner(self.settings, target, weights, token_ids) for _ in range(threads)]
         self._save(learners[0])
+        layers = learners[0].head.target_layers
         tests, _ = write(target, layers, held_out, HELD_OUT, np.random.default_rng(2**40), self.stop.is_set)
-        last_point, writing, rate = 0.0, 0.0, RATE / config.hidden * (0.5 if self._earlier else 1)
-        with ThreadPoolExecutor(workers) as pool:
-            while not self.stop.is_set() and (progress() < 1 or not texts):
-                new: list[Text] = []
-                if not texts or progress() < 1 - 2 * writing:  # or there would be no time to learn from them
-                    writing = progress()
-                    for more, used in pool.map(batch, rng.spawn(workers)):
-                        new, usage = new + more, usage + used
-                    writing, written = progress() - writing, written + len(new) * source.length
-                    texts.extend(new)
-                    for learner in learners:
-                        learner.use_tokens(self._commonest(usage))
 
-                until, first = progress() + LEARNING_TIME * writing, trained == before.trained
-                while not self.stop.is_set() and ((first and new) or (progress() < 1 and (new or progress() < until))):
-                    gradients: list[dict[str, np.ndarray]] = []
-                    for _ in range(BATCH):
-                        chosen = [new.pop() if new else texts[rng.integers(len(texts))] for _ in learners]
-                        gradients += pool.map(Learner.practise, learners, chosen, rng.spawn(workers))
-                    optimiser.step(gradients, rate * float(np.clip(1.5 * (1 - progress()), 0.01, 1)), pool.map)
-                    trained += len(gradients) * source.length
-
-                if tests and (progress() >= min(1, last_point + 1 / POINTS)):
-                    last_point, spent = progress(), before.minutes + (monotonic() - began) / 60
-                    self.curve.append(Point(round(spent, 2), written, trained, *learners[0].measure(tests)))
+        last_point = 0.0
+        with ThreadPoolExecutor(threads) as pool:
+            workers = Workers(target, source, learners, Muon(weights), usage, schedule, pool, rng)
+            while not self.stop.is_set() and last_point < 1:
+                workers.write_and_learn()
+                if schedule.progress() >= min(1, last_point + 1 / POINTS):
+                    last_point = schedule.progress()
+                    spent = round(before.minutes + schedule.minutes_spent(), 2)
+                    written, trained = before.written + workers.written, before.trained + workers.trained
+                    self.curve.append(Point(spent, written, trained, *learners[0].measure(tests)))
                     self._save(learners[0])
                     yield self.curve[-1]
         self._save(learners[0])
@@ -139,14 +102,10 @@ class Training:
             usage[self._earlier.token_ids] += 10
         return {name: target.ops.vector(values) for name, values in weights.items()}, usage
 
-    def _commonest(self, usage: np.ndarray) -> np.ndarray:
-        return np.sort(np.argsort(-usage)[: self.settings["draft_vocab_size"]])
-
     def _save(self, learner: Learner) -> None:
         head, vocabulary = learner.head, self._files.config.vocabulary
-        arrays = {name: weight.value for name, weight in learner.weights.items()} | {
-            "lm_head.weight": head.output.weight
-        }
+        arrays = {name: weight.value for name, weight in learner.weights.items()}
+        arrays["lm_head.weight"] = head.output.weight
         tensors = {name: on_host(array).astype(ml_dtypes.bfloat16, order="C") for name, array in arrays.items()}
         # Without this copy of the target's, the loader of `speculators` may leave the embedding empty.
         tensors["embed_tokens.weight"] = np.array(self._files.checkpoint.tensor(EMBEDDING))

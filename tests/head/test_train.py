@@ -1,10 +1,11 @@
 import json
 import signal
+import weakref
 
 import pytest
 
 import minispec
-from minispec.head import train
+from minispec.head import train, workers
 from minispec.head.learner import Muon
 from tests.support import TINY_DRAFT, chat_model
 
@@ -61,6 +62,24 @@ def test_a_reduced_vocabulary_has_a_q_of_exactly_zero_outside_it(train_head, tmp
     engine = minispec.load(target=TINY_DRAFT, draft=tmp_path / "head", backend="numpy")
     *_, last = engine.rounds("ROMEO:", k=3, temperature=1, max_tokens=4)
     assert (last.q > 0).sum(axis=1).tolist() == [300] * 3 and last.q.sum(axis=1) == pytest.approx(1)
+
+
+def test_the_hidden_states_that_are_kept_stay_within_their_limit(train_head, monkeypatch):
+    monkeypatch.setattr(workers, "TEXT_BYTES", 200_000)
+    monkeypatch.setattr(workers, "CACHE_BYTES", 0)
+    monkeypatch.setattr(workers, "LEARNING_TIME", 0)
+    written, write = [], workers.write
+
+    def watched(*arguments):
+        assert sum(array.nbytes for each in written if (array := each()) is not None) <= workers.TEXT_BYTES
+        texts, usage = write(*arguments)
+        assert all(text.hidden_states.flags.owndata for text in texts)
+        written.extend(weakref.ref(text.hidden_states) for text in texts)
+        return texts, usage
+
+    monkeypatch.setattr(workers, "write", watched)
+    train_head(steps=12)
+    assert len(written) == 48 and written[0]() is None
 
 
 @pytest.mark.parametrize("name", train.FILES)

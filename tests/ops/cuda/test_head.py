@@ -5,7 +5,7 @@ import pytest
 
 from minispec import Engine
 from minispec.engine.pair import Pair
-from minispec.head import train
+from minispec.head import train, workers
 from minispec.head.texts import Source
 from tests.support import favourable_engine, random_checkpoint
 
@@ -15,8 +15,10 @@ SMALL = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2, "
 @pytest.mark.kernels
 def test_a_head_trains_there_as_in_numpy_and_then_drafts_with_the_new_options(tmp_path, monkeypatch, backend):
     target, source = str(random_checkpoint(tmp_path / "target", **SMALL)), Source([[5], [6, 7]], set(), length=5)
-    for name, value in {"HELD_OUT": 2, "CACHE_BYTES": 0, "BATCH": 2, "DRAFT_VOCABULARY": 64}.items():
-        monkeypatch.setattr(train, name, value)
+    monkeypatch.setattr(train, "HELD_OUT", 2)
+    monkeypatch.setattr(train, "DRAFT_VOCABULARY", 64)
+    monkeypatch.setattr(workers, "CACHE_BYTES", 0)
+    monkeypatch.setattr(workers, "BATCH", 2)
 
     def trained(backend, folder):
         pair = Pair(target, None, backend)
