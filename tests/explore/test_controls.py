@@ -32,6 +32,7 @@ def swipe(tab, selector, dx, dy, at=0.8):
     for i in range(9):
         points = [{"x": x + dx * i / 8, "y": y + dy * i / 8}]
         browser.send("Input.dispatchTouchEvent", {"type": "touchMove" if i else "touchStart", "touchPoints": points})
+    tab.wait_for_timeout(300)  # a finger that is lifted while moving would leave the page gliding
     browser.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
 
 

@@ -35,8 +35,8 @@ const ROUND_SCENES = {
       recording.drafter,
     );
     const lines = round.guesses.map(([token, q], i) => {
-      const context = [...before, ...round.guesses.slice(0, i).map(([guess]) => guess)].slice(-2);
-      const reads = make("span.row", "…", ...context.map((each) => chip(each)), "→", chip(token, "guess"));
+      const previous = i ? round.guesses[i - 1][0] : before[before.length - 1];
+      const reads = make("span.row", "…", chip(previous), "→", chip(token, "guess"));
       const bar = make("span.track", stretch(make("i.q"), 0, q));
       const line = make("div", reads, bar, make("span.figure", `q = ${probability(q)}`));
       line.style.animationDelay = `${(0.6 * i) / count}s`;
