@@ -23,7 +23,8 @@ class Timings:
     def record(self, model: str, rows: int, seconds: float) -> None:
         seconds, (earlier, _) = max(seconds, 1e-9), self.latest.get((model, rows), ([], 0))
         if model == "target" and len(earlier) == len(LIFETIMES):  # a well-known pass: a difference is the machine's
-            self.unit_seconds = (self.unit_seconds * seconds / median_low(earlier)) ** 0.5
+            slower = seconds / (median_low(earlier) * self.unit_seconds)
+            self.unit_seconds *= min(slower, 4) ** 0.5  # one long stall doesn't make it a slow machine
         costs = [*earlier, seconds / self.unit_seconds][-len(LIFETIMES) :]
         self.latest[model, rows] = costs, self.tokens + LIFETIMES[len(costs) - 1]
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from minispec.auto.planner import SHORT_STEP
+from minispec.auto.timings import Timings
 from minispec.auto.window import LARGEST, SMALLEST
 from minispec.theory import speedup
 from tests.replay import replay
@@ -181,3 +182,13 @@ def test_where_a_step_is_as_short_as_planning_no_guess_is_sought():
     machine.run(script(period=25, draft=0.9, self=0.9))
     assert {name for name, _ in machine.passes} == {"target"}
     assert [round_.tree.reason for round_ in machine.rounds[:3]] == ["timing", "short_steps", "short_steps"]
+
+
+def test_one_stall_doesnt_make_short_steps_seem_long_but_a_lasting_load_does():
+    timings = Timings({})
+    for seconds in [SHORT_STEP / 4] * 5 + [100 * SHORT_STEP]:
+        timings.record("target", 1, seconds)
+    assert timings.step_seconds() < SHORT_STEP
+    for _ in range(3):
+        timings.record("target", 1, 100 * SHORT_STEP)
+    assert timings.step_seconds() > SHORT_STEP
