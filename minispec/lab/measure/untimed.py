@@ -21,7 +21,7 @@ from minispec.sampling import Chance, Probs
 from minispec.verify import Verifier, verify
 
 REPLAYS = 8  # of each round through each rule: comparing rules on the same guesses takes no further pass
-POSITIONS = 24  # of one text, among which one is chosen for losslessness
+TEXTS, TEXT_LENGTH = 3, 24  # among whose positions one is chosen for losslessness; in code, few are in any doubt
 DISTANCES = 12  # positions of each text at which a user's rule is compared with p
 SHOWN = 7  # tokens counted singly; the rest are counted together
 
@@ -60,7 +60,10 @@ def sample_text(engine: Engine, plan: Plan, number: int, temperature: float) -> 
 def count_frequencies(engine: Engine, plan: Plan) -> Frequencies | None:
     """Run each rule thousands of times on the models' real p and q at one position. None if nothing is guessed."""
     temperature = plan.options.temperature or 1.0  # greedy decoding has no frequencies to show
-    if not (positions := _positions(engine, plan, temperature)):
+    changes = {"k": 1, "temperature": temperature, "seed": plan.seed + 1, "max_tokens": TEXT_LENGTH, "stop": ()}
+    requests = [request.changed(**changes) for _, request in plan.prompts[:TEXTS]]
+    positions = [position for request in requests for position in _positions(engine, request)]
+    if not positions:
         return None
     text, p, q = max(positions, key=lambda position: _bias(*position[1:]))
     rows = np.stack([p, p])  # the second row decides only the bonus token, which isn't counted
@@ -85,11 +88,10 @@ def count_frequencies(engine: Engine, plan: Plan) -> Frequencies | None:
     )
 
 
-def _positions(engine: Engine, plan: Plan, temperature: float) -> list[tuple[list[int], Probs, Probs]]:
-    """For each round of a short text at K = 1: the text so far, and p and q after it."""
-    request = plan.prompts[0][1].changed(k=1, temperature=temperature, seed=plan.seed + 1, max_tokens=POSITIONS)
+def _positions(engine: Engine, request: Request) -> list[tuple[list[int], Probs, Probs]]:
+    """For each round: the text so far, and p and q after it."""
     text, positions = request.tokens, []
-    with engine.start(request.changed(stop=())) as generation:
+    with engine.start(request) as generation:
         for step in generation:
             if step.round.guesses and step.round.p is not None and step.round.q is not None:
                 positions.append((text, step.round.p[0], step.round.q[0]))
