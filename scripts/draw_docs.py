@@ -32,8 +32,8 @@ SEED = ("--seed", "1")  # so that the texts stay the same; an option overrides i
 FRAMES_A_SECOND = 10
 MOST_FRAMES = 160
 LAST_FRAME_MS = 3000
-RACE_ALONE = """#race-track { margin: -16px; padding: 16px } nav, .lede, #race-controls, #race-verdict { display: none }
-#race-timeline { margin-top: 0 }"""
+RACE_ALONE = """nav, h2, .lede, #race-controls, #race-verdict { display: none }
+#race-track { margin: 0 -16px; padding: 16px; pointer-events: none } #race-timeline { margin-top: 0 }"""
 COLUMNS = 110
 TERMINAL = """<body style="margin: 0; color: {foreground}; background: {background}">
 <pre style="display: inline-block; margin: 0; padding: 16px;
