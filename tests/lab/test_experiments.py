@@ -75,3 +75,10 @@ def test_rows_are_timed_on_the_layers_that_come_closest_to_the_weights_asked_for
     costs = time_rows(pair, "numpy", 2_000_000, threads=1)
     assert (costs["layers"], costs["tuned"], costs["rows"][:17]) == (2, False, [*range(1, 17), 24])
     assert len(costs["seconds"]) == len(costs["rows"])
+
+
+def test_the_position_for_losslessness_doesnt_depend_on_which_prompt_is_first(pair):
+    entries, size = [Entry("ROMEO:"), Entry("import os")], replace(QUICK, draws=10)
+    plans = [make_plan(pair, order, Options(seed=3), size) for order in (entries, entries[::-1])]
+    first, second = (count_frequencies(Engine(pair), plan)["context"] for plan in plans)
+    assert first == second
