@@ -79,7 +79,7 @@ class Training:
         last_point = 0.0
         with ThreadPoolExecutor(threads) as pool:
             workers = Workers(target, source, learners, Muon(weights), usage, schedule, pool, rng)
-            while not self.stop.is_set() and last_point < 1:
+            while not self.stop.is_set() and (schedule.progress() < 1 or not workers.texts):
                 workers.write_and_learn()
                 if schedule.progress() >= min(1, last_point + 1 / POINTS):
                     last_point = schedule.progress()

@@ -6,7 +6,7 @@ import pytest
 
 import minispec
 from minispec.head import train, workers
-from minispec.head.learner import Muon
+from minispec.head.learner import Learner, Muon
 from tests.support import TINY_DRAFT, chat_model
 
 pytestmark = pytest.mark.slow
@@ -80,6 +80,17 @@ def test_the_hidden_states_that_are_kept_stay_within_their_limit(train_head, mon
     monkeypatch.setattr(workers, "write", watched)
     train_head(steps=12)
     assert len(written) == 48 and written[0]() is None
+
+
+def test_no_point_is_repeated_when_time_runs_out_while_the_head_is_measured(train_head, monkeypatch):
+    measure = Learner.measure
+
+    def for_an_hour(learner, texts):
+        monkeypatch.setattr(workers.Schedule, "minutes_spent", lambda _: 60)
+        return measure(learner, texts)
+
+    monkeypatch.setattr(Learner, "measure", for_an_hour)
+    assert len(train_head(steps=None)) == 1
 
 
 @pytest.mark.parametrize("name", train.FILES)
